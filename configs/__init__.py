@@ -1,0 +1,1 @@
+"""Experiments: a model, a task and sizes. Each file has a `get_config()`."""

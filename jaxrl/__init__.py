@@ -1,0 +1,40 @@
+"""Reinforcement-learning post-training of language models, in JAX.
+
+The names in `__all__`, here and in `jaxrl.rewards` and `jaxrl.curricula`, are the public ones.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `jaxrl --help` does not wait for JAX.
+_HOMES = {
+    "train": "api",
+    "load_config": "api",
+    "default_config": "training.defaults",
+    "supervised_stage": "training.defaults",
+    "evaluate": "evaluation.evaluate",
+    "plot_metrics": "evaluation.report",
+    "load_model": "inference",
+    "load_problems": "tasks.layouts",
+    "Problem": "problem",
+    "Task": "problem",
+    "Batch": "batch",
+    "piece": "pieces",
+    "JaxrlError": "errors",
+}
+_PACKAGES = ("curricula", "rewards")
+__all__ = [*_HOMES, *_PACKAGES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"jaxrl.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxrl.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'jaxrl' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,56 @@
+"""Baselines from the other completions of a prompt. Unscored rows take no part and get 0."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxrl.batch import Batch
+from jaxrl.pieces import piece
+
+
+def group_sum(batch: Batch, values: jax.Array) -> jax.Array:
+    """For each row, the sum of `values` over the scored rows of its group."""
+    chex.assert_rank(values, 1)
+    chex.assert_equal_shape([values, batch.group, batch.scored])
+    return jax.ops.segment_sum(jnp.where(batch.scored, values, 0), batch.group, len(values))[
+        batch.group
+    ]
+
+
+def group_size(batch: Batch) -> jax.Array:
+    return group_sum(batch, jnp.ones(batch.group.shape))
+
+
+def below_best(batch: Batch, rewards: jax.Array) -> jax.Array:
+    """Each reward minus its group's highest. Equal rewards give exactly 0, as a mean would not."""
+    scored = jnp.where(batch.scored, rewards, -jnp.inf)
+    best = jax.ops.segment_max(scored, batch.group, len(rewards))[batch.group]
+    return jnp.where(batch.scored, rewards - best, 0.0)
+
+
+@piece(min_group=2)
+def centred(batch: Batch) -> jax.Array:
+    """Reward minus the group's mean, as in Dr. GRPO."""
+    rewards = below_best(batch, batch.reward)
+    mean = group_sum(batch, rewards) / jnp.maximum(group_size(batch), 1)
+    return jnp.where(batch.scored, rewards - mean, 0.0)
+
+
+@piece(min_group=2)
+def grpo(batch: Batch, *, eps: float = 1e-6) -> jax.Array:
+    """Centred reward over the group's sample standard deviation."""
+    deviation = centred(batch)
+    variance = group_sum(batch, deviation**2) / jnp.maximum(group_size(batch) - 1, 1)
+    return jnp.where(variance > 0, deviation / (jnp.sqrt(variance) + eps), 0.0)
+
+
+@piece(min_group=2)
+def rloo(batch: Batch) -> jax.Array:
+    """Reward minus the mean of the group's other rewards."""
+    size = group_size(batch)
+    return centred(batch) * size / jnp.maximum(size - 1, 1)
+
+
+def none(batch: Batch) -> jax.Array:
+    """Zeros, for losses that use no advantage."""
+    return jnp.zeros(batch.group.shape)

@@ -1,0 +1,63 @@
+"""Loading a config, and training on it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxrl import pieces
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.evaluation.report import write_report
+from jaxrl.recipes import apply_recipes, find_recipes
+from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.training.defaults import as_config
+from jaxrl.training.run import Run, execute
+from jaxrl.training.schema import plain
+
+
+def builtin_configs() -> dict[str, Path]:
+    # A wheel has them inside the package, and a checkout beside it.
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def load_config(name: str | os.PathLike[str], recipe: str | Sequence[str] = ()) -> ConfigDict:
+    """Returns a config to edit and pass to `train`.
+
+    Args:
+        name: A built-in config, a .py file with `get_config()`, or a run folder or its config.json.
+        recipe: Recipes to apply, as "dump,dapo" or as a list.
+    """
+    recipes, path = find_recipes(recipe), Path(name).expanduser()
+    run = RunFolder(path.parent if path.name == "config.json" else path)
+    if str(name) not in builtin_configs() and run.exists:
+        config = run.config()
+    else:
+        path = builtin_configs().get(str(name), path)
+        if path.suffix != ".py":
+            raise JaxrlError(
+                f"{unknown('config', str(name), builtin_configs())} Or give a .py file."
+            )
+        config = plain(pieces.resolve(f"{path}:get_config", {}, "config")())
+        if not isinstance(config, dict):
+            raise JaxrlError(f"get_config() in {path} must return the config.")
+    apply_recipes(config, recipes)
+    return as_config(config)
+
+
+def train(config: Any, workdir: str | os.PathLike[str] | None = None) -> Run:
+    """Trains to `config.steps`.
+
+    Args:
+        config: From `load_config` or `default_config`, a dict of the keys that differ from the
+            defaults, or the name of a config.
+        workdir: For logs, checkpoints and the report. A run that is already there is resumed.
+            Without one, nothing is written.
+    """
+    run = execute(load_config(config) if isinstance(config, str | Path) else config, workdir)
+    if workdir is not None:
+        write_report(RunFolder(workdir))
+    return run

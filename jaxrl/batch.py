@@ -1,0 +1,140 @@
+"""The arrays that every numerical piece reads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flax.struct
+import jax
+import numpy as np
+
+from jaxrl.episode import Episode, Source
+
+# NumPy on the host and JAX under jit; the pieces treat both alike.
+Array = Any
+
+
+@flax.struct.dataclass
+class Batch:
+    """N right-padded rows of T positions. A row is one context, and position t describes token t.
+
+    Attributes:
+        tokens: i32[N, T], exactly the ids that were sampled or inserted.
+        source: i8[N, T], the `Source` of each token.
+        turn: i32[N, T], the turn within the episode.
+        behavior_logp: f32[N, T], log-probability under whatever wrote the token, or 0.
+        task: i32[N], the problem's index. Like `group` and `prefix`, -1 on padding rows.
+        group: i32[N], below N. Rows with one id share a baseline.
+        prefix: i32[N]. Rows with one id begin with the same `prefix_length` tokens.
+        prefix_length: i32[N].
+        budget: i32[N], the most tokens that could follow the prompt.
+        finish: i8[N], a `Finish`.
+        scored: bool[N], false where the reward abstained and on padding rows.
+        rewards: Named f32[N] or f32[N, T] components. The verifier's is "outcome".
+        weights: f32[N, T] streams. A loss term takes the one of its name, or else "default".
+            A weight of 0 removes a token from both the sum and the count.
+        columns: Derived f32[N, T] values, such as "advantage", "old_logp" and "ref_logp".
+    """
+
+    tokens: Array
+    source: Array
+    turn: Array
+    behavior_logp: Array
+    task: Array
+    group: Array
+    prefix: Array
+    prefix_length: Array
+    budget: Array
+    finish: Array
+    scored: Array
+    rewards: dict[str, Array]
+    weights: dict[str, Array]
+    columns: dict[str, Array]
+
+    @property
+    def actions(self) -> Array:
+        """bool[N, T]: the tokens that the policy wrote, or is shown to imitate."""
+        return (self.source == Source.POLICY) | (self.source == Source.TEACHER)
+
+    @property
+    def reward(self) -> Array:
+        """f32[N]: each row's total over all components and tokens."""
+        return sum(part if part.ndim == 1 else part.sum(-1) for part in self.rewards.values())
+
+    def updated(self, **fields: Any) -> "Batch":
+        """Returns a copy with new fields. Entries given for a dict field join those it has."""
+        for name, value in fields.items():
+            if isinstance(value, dict):
+                fields[name] = {**getattr(self, name), **value}
+        return self.replace(**fields)  # type: ignore[attr-defined]
+
+
+def bucket(length: int) -> int:
+    """Rounds up to 16, 32, 48, 64, 96, 128, 192, ... so that few shapes are ever compiled."""
+    step = max(16, 1 << max((length - 1).bit_length() - 2, 0))
+    return max(16, -(-length // step) * step)
+
+
+def collate(episodes: Sequence[Episode], budget: int) -> Batch:
+    """Lays episodes out as rows, with full weight on the actions of each."""
+    lengths = [len(e.prompt.ids) + sum(len(span.ids) for span in e.spans) for e in episodes]
+    shape = (len(episodes), bucket(max(lengths)))
+    tokens, turn = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
+    source, logp = np.zeros(shape, np.int8), np.zeros(shape, np.float32)
+    prefix_of: dict[tuple[int, bytes], int] = {}
+    prefixes = []
+    for row, episode in enumerate(episodes):
+        end = len(episode.prompt.ids)
+        tokens[row, :end], source[row, :end] = episode.prompt.ids, Source.PROMPT
+        context = (episode.group, tokens[row, :end].tobytes())
+        prefixes.append(prefix_of.setdefault(context, len(prefix_of)))
+        for span in episode.spans:
+            where = np.s_[row, end : end + len(span.ids)]
+            tokens[where], source[where], turn[where] = span.ids, span.source, span.turn
+            if span.logp is not None:
+                logp[where] = span.logp
+            end += len(span.ids)
+    batch = Batch(
+        tokens=tokens,
+        source=source,
+        turn=turn,
+        behavior_logp=logp,
+        task=np.array([e.prompt.index for e in episodes], np.int32),
+        group=np.array([e.group for e in episodes], np.int32),
+        prefix=np.array(prefixes, np.int32),
+        prefix_length=np.array([len(e.prompt.ids) for e in episodes], np.int32),
+        budget=np.full(len(episodes), budget, np.int32),
+        finish=np.array([e.finish for e in episodes], np.int8),
+        scored=np.array([e.verdict.reward is not None for e in episodes]),
+        rewards={"outcome": np.array([e.verdict.reward or 0.0 for e in episodes], np.float32)},
+        weights={},
+        columns={},
+    )
+    return batch.updated(weights={"default": batch.actions.astype(np.float32)})
+
+
+def merge(parts: Sequence[tuple[Batch, np.ndarray]], rows: int) -> Batch:
+    """Joins the chosen rows of several batches, renumbers their ids and pads to `rows` rows."""
+    width = max(batch.tokens.shape[1] for batch, _ in parts)
+
+    def join(*arrays: np.ndarray) -> np.ndarray:
+        joined = np.zeros((rows, width)[: arrays[0].ndim], arrays[0].dtype)
+        start = 0
+        for array, (_, chosen) in zip(arrays, parts, strict=True):
+            block = array[chosen]
+            joined[start:][tuple(slice(size) for size in block.shape)] = block
+            start += len(block)
+        return joined
+
+    def renumbered(field: str) -> np.ndarray:
+        ids: dict[tuple[int, int], int] = {}
+        found = [
+            ids.setdefault((part, old), len(ids))
+            for part, (batch, chosen) in enumerate(parts)
+            for old in getattr(batch, field)[chosen].tolist()
+        ]
+        return np.array(found + [-1] * (rows - len(found)), np.int32)
+
+    merged = jax.tree.map(join, *(batch for batch, _ in parts))
+    group = renumbered("group")
+    task = np.where(group < 0, np.int32(-1), merged.task)
+    return merged.updated(group=group, prefix=renumbered("prefix"), task=task)

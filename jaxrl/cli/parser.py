@@ -1,0 +1,138 @@
+"""The commands' flags and help."""
+
+import argparse
+from collections.abc import Sequence
+
+from jaxrl import __version__
+from jaxrl.errors import JaxrlError, unknown
+
+_OVERVIEW = """\
+Reinforcement-learning post-training of language models.
+
+Start with a built-in model and task, which takes a few minutes on a laptop:
+  jaxrl train --config=quickstart --recipe=dump
+
+`jaxrl COMMAND --help` has examples for each command."""
+
+_KEYS = """\
+Any config key is a flag, --config.KEY=VALUE. The usual ones:
+  model.path               a Hugging Face folder or name
+  data.path                a .jsonl, .json, .csv or .parquet file, hf:NAME or tfds:NAME
+  data.chat                true sends text prompts through the chat template
+  reward                   auto, math, exact_match, ..., or module:function
+  steps, seed              how long to train, and which random draws
+  rollout.prompts          prompts in each step
+  rollout.group            completions of each prompt
+  rollout.max_new_tokens   the longest completion
+  optimizer.learning_rate  1e-6 unless the config says otherwise
+  learner.micro_tokens     lower it, and sampler.slots, to use less memory
+`jaxrl train --config=NAME --print-config` lists them all."""
+
+_COMMANDS = {
+    "train": (
+        "Train a model, or resume a run.",
+        """\
+examples:
+  jaxrl train --config=quickstart --recipe=dump,dapo
+  jaxrl train --config=dataset --recipe=dump --workdir=run \\
+      --config.model.path=HuggingFaceTB/SmolLM2-135M-Instruct --config.data.path=problems.parquet
+  jaxrl train --workdir=run --config.steps=500     # resume, and go further
+
+"""
+        + _KEYS,
+    ),
+    "evaluate": (
+        "Measure the greedy accuracy of a run or a model.",
+        """\
+examples:
+  jaxrl evaluate --workdir=run                                # on the run's held-out problems
+  jaxrl evaluate --workdir=run --config.data.path=test.jsonl  # on every problem of a file
+  jaxrl evaluate --config.model.path=model --config.data.path=test.jsonl""",
+    ),
+    "export": (
+        "Write a run's latest weights as a folder that transformers loads.",
+        "example:\n  jaxrl export --workdir=run --output=model",
+    ),
+    "recipes": (
+        "List the methods that --recipe can name.",
+        "Recipes combine, as in --recipe=dump,dapo. Without --config, one runs its own small demo.",
+    ),
+    "benchmark": (
+        "Time GRPO steps of a fixed shape.",
+        """\
+By default, workload W: SmolLM2-135M-Instruct, which it downloads, on 4 prompts of 96 tokens with 8
+completions of 64 tokens each, AdamW and a KL penalty. Config flags change it:
+  jaxrl benchmark --json
+  jaxrl benchmark --config.task.tokens=32 --config.rollout.max_new_tokens=256""",
+    ),
+}
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    style = dict(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
+    parser = argparse.ArgumentParser("jaxrl", description=_OVERVIEW, **style)  # type: ignore[arg-type]
+    parser.add_argument("--version", action="version", version=__version__)
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = {
+        name: choices.add_parser(name, help=summary, description=summary, epilog=more, **style)  # type: ignore[arg-type]
+        for name, (summary, more) in _COMMANDS.items()
+    }
+    train, evaluate, export = commands["train"], commands["evaluate"], commands["export"]
+    for command in (train, evaluate):
+        command.add_argument(
+            "--config",
+            metavar="NAME_OR_FILE",
+            help="the experiment: quickstart, dataset, or a .py file",
+        )
+    train.add_argument(
+        "--recipe",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="methods to apply; see `jaxrl recipes`",
+    )
+    train.add_argument(
+        "--workdir",
+        metavar="DIR",
+        help="the run's folder, resumed if it holds one (default: new, under runs/)",
+    )
+    train.add_argument("--print-config", action="store_true", help="show every setting, and stop")
+    evaluate.add_argument(
+        "--workdir", metavar="DIR", help="a run, for its latest weights and its config"
+    )
+    export.add_argument("--workdir", metavar="DIR", required=True, help="the run's folder")
+    export.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder")
+    export.add_argument(
+        "--dtype",
+        choices=("float32", "bfloat16"),
+        default="float32",
+        help="bfloat16 is half the size, and rounds small updates off",
+    )
+    for command in commands.values():
+        command.add_argument(
+            "--json", action="store_true", help="print the result as one JSON line"
+        )
+    return parser, commands
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """Returns the flags, with those of the form --config.KEY in `overrides`, as text."""
+    parser, commands = _parsers()
+    if words and not words[0].startswith("-") and words[0] not in commands:
+        raise unknown("command", words[0], commands)
+    overrides, others, remaining = [], [], iter(words or ["--help"])
+    for word in remaining:
+        if word.startswith("--config.") and words[0] in ("train", "evaluate", "benchmark"):
+            key, equals, text = word.removeprefix("--config.").partition("=")
+            if not equals and (text := next(remaining, "--")).startswith("--"):
+                raise JaxrlError(f"{word} needs a value, as in {word}=VALUE.")
+            overrides.append((key, text))
+        else:
+            others.append(word)
+    flags, extra = parser.parse_known_args(others)
+    if extra:
+        name = extra[0].partition("=")[0]
+        error = unknown("flag", name, commands[flags.command]._option_string_actions)
+        raise JaxrlError(f"{error} A config key is set with --config.KEY=VALUE.")
+    flags.overrides = overrides
+    return flags

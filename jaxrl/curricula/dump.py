@@ -1,0 +1,60 @@
+"""DUMP (Wang et al., 2025, eq. 3): a bandit over sources, paid in absolute advantage."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxrl.curricula.base import Curriculum, Feedback, Pool
+from jaxrl.errors import JaxrlError
+
+
+class DumpState(NamedTuple):
+    """For each arm, a ring of its latest absolute advantages and its count of completions."""
+
+    recent: jax.Array
+    count: jax.Array
+
+
+def upper_bounds(state: DumpState, exploration: float) -> jax.Array:
+    learnability = state.recent.sum(-1) / jnp.clip(state.count, 1, state.recent.shape[-1])
+    bonus = jnp.sqrt(2 * jnp.log1p(state.count.sum()) / (state.count + 1))
+    return learnability + exploration * bonus
+
+
+def dump(
+    pool: Pool, *, window: int = 300, temperature: float = 0.1, exploration: float = 1.0
+) -> Curriculum:
+    """Draws each prompt's source from a softmax over upper confidence bounds.
+
+    As in the authors' code, the counts are of completions. Unlike it, evaluations feed nothing in.
+    """
+    if window < 1 or temperature <= 0:
+        raise JaxrlError("curriculum.window and curriculum.temperature must be above 0.")
+    arms = len(pool.sources)
+
+    def init() -> DumpState:
+        return DumpState(jnp.zeros((arms, window)), jnp.zeros(arms, jnp.int32))
+
+    def probabilities(state: DumpState) -> jax.Array:
+        return jax.nn.softmax(upper_bounds(state, exploration) / temperature)
+
+    def sample(state: DumpState, key: jax.Array, n: int) -> tuple[jax.Array, DumpState]:
+        return pool.draw(key, probabilities(state), n), state
+
+    def update(state: DumpState, feedback: Feedback) -> DumpState:
+        arm = feedback.arm
+        chex.assert_rank(arm, 1)
+        chex.assert_equal_shape([arm, feedback.advantage, feedback.valid])
+        member = (arm[:, None] == jnp.arange(arms)) & feedback.valid[:, None]
+        count = state.count + member.sum(0)
+        number = state.count[arm] + (member * member.cumsum(0)).sum(1) - 1
+        # An arm with more completions than the window keeps only the last of them.
+        kept = feedback.valid & (number >= count[arm] - window)
+        slot = jnp.where(kept, number % window, window)
+        return DumpState(
+            state.recent.at[arm, slot].set(abs(feedback.advantage), mode="drop"), count
+        )
+
+    return Curriculum(init, sample, update, probabilities)

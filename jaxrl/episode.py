@@ -1,0 +1,78 @@
+"""Ragged, host-side records of what happened in a rollout."""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+
+from jaxrl.problem import Problem
+
+
+class Source(enum.IntEnum):
+    """Who wrote a token. Every mask derives from this, never from token ids."""
+
+    PAD = 0
+    PROMPT = 1
+    POLICY = 2
+    ENV = 3
+    HINT = 4
+    TEACHER = 5
+
+
+class Finish(enum.IntEnum):
+    """Why an episode ended."""
+
+    STOPPED = 0
+    TRUNCATED = 1
+    UNFINISHED = 2
+    ERROR = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Prompt:
+    """A problem with its token ids and its index among the run's problems."""
+
+    problem: Problem
+    ids: Sequence[int]
+    index: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """Consecutive tokens from one writer, exactly as sampled or inserted."""
+
+    source: Source
+    ids: Sequence[int]
+    logp: Sequence[float] | None = None
+    turn: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """What a reward made of an episode. A reward of None leaves the episode unscored."""
+
+    reward: float | None = None
+    correct: bool = False
+    extras: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass
+class Episode:
+    """One attempt at a prompt.
+
+    Attributes:
+        group: Episodes with the same group share a baseline.
+        spans: Everything after the prompt.
+        text: The completion as a reward sees it, without the stop token.
+    """
+
+    prompt: Prompt
+    group: int
+    spans: list[Span]
+    text: str
+    finish: Finish = Finish.STOPPED
+    verdict: Verdict = dataclasses.field(default_factory=Verdict)
+
+    @property
+    def ids(self) -> list[int]:
+        """The token ids after the prompt."""
+        return [token for span in self.spans for token in span.ids]

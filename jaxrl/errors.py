@@ -1,0 +1,25 @@
+"""The one exception for bad input, and help with its messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class JaxrlError(ValueError):
+    """A fault that the user can fix. The message names the cause and the fix."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> JaxrlError:
+    """Returns the error for a name that does not exist, offering the nearest that does."""
+    choices = sorted(valid)
+    message = f"Unknown {kind} '{name}'."
+    if nearest := difflib.get_close_matches(name, choices, n=1, cutoff=0.5):
+        message += f" Did you mean '{nearest[0]}'?"
+    if 0 < len(choices) <= 16:
+        message += f" Choose from: {', '.join(choices)}."
+    return JaxrlError(message)
+
+
+def excerpt(value: object, limit: int = 80) -> str:
+    """Quotes a value for a message, cut short and with control characters escaped."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

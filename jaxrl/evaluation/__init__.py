@@ -1,0 +1,1 @@
+"""Measuring models and runs: evaluation, the report and the benchmark."""

@@ -1,0 +1,73 @@
+"""Workload W: GRPO steps of a fixed shape, timed through the loop that users run."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxrl.errors import JaxrlError
+from jaxrl.models.folder import ModelFolder
+from jaxrl.problem import Problem, Task
+from jaxrl.runtime.process import peak_rss_gib, product_dtype
+from jaxrl.training.run import execute
+from jaxrl.training.schema import resolve
+
+
+def share_of_letters(completion: str) -> float:
+    """Differs within nearly every group, so that no group could be skipped."""
+    return sum(map(str.isalpha, completion)) / max(len(completion), 1)
+
+
+def fixed_length_prompts(*, model: str = "", tokens: int = 96, count: int = 1) -> Task:
+    """Distinct prompts of exactly `tokens` tokens. None is held out, so nothing is evaluated."""
+    tokenizer = ModelFolder(model).tokenizer
+    problems = []
+    for index in range(count):
+        sentence = f"Crate {index} holds nine pears, and two more go in each hour. How full is it? "
+        ids = tokenizer.encode(sentence * tokens)
+        added = len(tokenizer.encode_prompt(sentence)) - len(tokenizer.encode(sentence))
+        text = tokenizer.decode(ids[: tokens - added])
+        if len(tokenizer.encode_prompt(text)) != tokens:
+            raise JaxrlError(f"Cannot make a prompt of exactly {tokens} tokens. Set task.tokens.")
+        problems.append(Problem(text))
+    return Task(problems, [])
+
+
+class _Clock:
+    """Notes when each step has ended and been logged."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def record(self, line: Mapping[str, Any]) -> None:
+        if line["step"] > 0:
+            self.times.append(time.perf_counter())
+
+    def close(self) -> None:
+        pass
+
+
+def benchmark(config: ConfigDict, launched: float) -> dict[str, Any]:
+    """Times the steps after the first. `launched` is the `perf_counter` when the command began."""
+    config = resolve(config)
+    if config.steps < 2:
+        raise JaxrlError("steps must be at least 2, because the first step compiles.")
+    config.task.model, config.task.count = config.model.path, config.steps * config.rollout.prompts
+    config.rollout.min_new_tokens = config.rollout.max_new_tokens
+    clock = _Clock()
+    steady = execute(config, None, [clock]).metrics[2:]
+    seconds = [end - start for start, end in itertools.pairwise(clock.times)]
+    phases = [key for key in steady[0] if key.startswith("seconds/")]
+    return {
+        "seconds_per_step": statistics.mean(seconds),
+        "first_step_seconds": clock.times[0] - launched,
+        "peak_rss_gib": peak_rss_gib(),
+        "step_seconds": seconds,
+        **{key: statistics.mean(line[key] for line in steady) for key in phases},
+        "tokens_per_step": statistics.mean(line["tokens/sampled"] for line in steady),
+        "steady_compiles": sum(line["compiles"] for line in steady),
+        "dtype": product_dtype(config.model.dtype),
+    }

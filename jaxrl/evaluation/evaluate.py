@@ -1,0 +1,46 @@
+"""Greedy accuracy of a model or a run."""
+
+import os
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxrl.errors import JaxrlError
+from jaxrl.inference import open_weights
+from jaxrl.models.transformer import Transformer
+from jaxrl.runtime.mesh import make_mesh
+from jaxrl.runtime.monitors import say
+from jaxrl.runtime.process import product_dtype
+from jaxrl.sampling.sampler import Sampler
+from jaxrl.training import problems, summaries
+from jaxrl.training.experiment import answer_greedily
+from jaxrl.training.schema import resolve
+
+
+def evaluate(
+    config: Any, model: str | os.PathLike[str] | None = None, *, whole: bool = False
+) -> dict[str, float]:
+    """Scores the config's held-out problems as training does, and returns the `eval/` metrics.
+
+    Args:
+        config: Gives the problems, the reward and the limits.
+        model: A model folder, hub name or run folder, in place of `config.model.path`.
+        whole: Scores every problem of `data.path`, not only those that training holds out.
+    """
+    config = resolve(config)
+    if not (model := model or config.model.path):
+        raise JaxrlError("There is no model. Give --workdir=RUN or --config.model.path=MODEL.")
+    data, mesh = config.data, make_mesh(**config.mesh)
+    folder, load = open_weights(model)
+    if whole:
+        asked = problems.read_problems(data, data.path, data.split)
+    elif data.eval_path:
+        asked = problems.read_problems(data, data.eval_path, data.eval_split or data.split)
+    else:
+        asked = problems.load_task(config, say).heldout
+    if not asked:
+        raise JaxrlError("The task holds no problems out. Give --config.data.eval_path=FILE.")
+    prompts = problems.make_prompts(asked, folder, data, config.rollout.max_new_tokens, say)
+    network = Transformer(folder.architecture, jnp.dtype(product_dtype(config.model.dtype)))
+    sampler = Sampler(network, folder.tokenizer, mesh, config.sampler.slots)
+    return summaries.evaluation(answer_greedily(config, sampler, load(mesh), prompts))

@@ -1,0 +1,1 @@
+"""Pallas kernels, and the XLA twins that are their fallback and their test oracle."""

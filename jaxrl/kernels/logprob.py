@@ -1,0 +1,85 @@
+"""Hidden states to token log-probabilities and entropies, without ever holding all the logits."""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec
+
+from jaxrl.kernels.softmax_tiles import Head, Statistics
+from jaxrl.runtime.mesh import ROWS, fitted
+
+
+def token_logprobs(
+    hidden: jax.Array,
+    table: jax.Array,
+    targets: jax.Array,
+    head: Head,
+    implementation: str = "xla",
+    block: int | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """Returns each target's log-probability and each position's entropy. Both have gradients.
+
+    Args:
+        hidden: f32[..., D].
+        table: f32[V, D], the output matrix.
+        targets: i32[...].
+        head: Temperature, soft cap and the dtype of the products.
+        implementation: "xla" or "pallas".
+        block: Vocabulary entries per tile, if not the implementation's own choice.
+    """
+    chex.assert_shape(hidden, (*targets.shape, table.shape[1]))
+    chex.assert_type(targets, int)
+    backend = importlib.import_module(f"jaxrl.kernels.logprob_{implementation}")
+    statistics = functools.partial(_statistics, backend, head, block or backend.BLOCK)
+    operands = hidden.reshape(-1, hidden.shape[-1]), table, targets.reshape(-1, 1)
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty or mesh.size == 1:
+        lse, mean, picked = statistics(*operands)
+    else:
+        lse, mean, picked = _sharded(statistics, mesh, *operands)
+    return (picked - lse).reshape(targets.shape), (lse - mean).reshape(targets.shape)
+
+
+def _sharded(
+    statistics: Any, mesh: Any, hidden: jax.Array, table: jax.Array, targets: jax.Array
+) -> Statistics:
+    """Each device takes its tokens against its part of the vocabulary; the parts then merge."""
+    tokens, vocabulary = fitted(mesh, hidden.shape, [ROWS]), fitted(mesh, table.shape, ["tensor"])
+
+    def local(hidden: jax.Array, table: jax.Array, targets: jax.Array) -> Statistics:
+        first = jax.lax.axis_index("tensor") * len(table) if vocabulary[0] else 0
+        return statistics(hidden, table, targets - first)
+
+    parts = jax.shard_map(
+        local,
+        in_specs=(tokens, vocabulary, tokens),
+        out_specs=PartitionSpec(tokens[0], vocabulary[0]),
+        check_vma=False,
+    )(hidden, table, targets)
+    lse = jax.nn.logsumexp(parts.lse, axis=1, keepdims=True)
+    mean = (jnp.exp(parts.lse - lse) * parts.mean).sum(1, keepdims=True)
+    return Statistics(lse, mean, parts.picked.sum(1, keepdims=True))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+def _statistics(backend: ModuleType, head: Head, block: int, *operands: jax.Array) -> Statistics:
+    return backend.forward(*operands, head, block)
+
+
+def _forward(backend: ModuleType, head: Head, block: int, *operands: jax.Array) -> tuple[Any, Any]:
+    found = backend.forward(*operands, head, block)
+    return found, (*operands, found)
+
+
+def _backward(
+    backend: ModuleType, head: Head, block: int, saved: Any, cotangent: Statistics
+) -> tuple[Any, ...]:
+    return *backend.backward(*saved, cotangent, head, block), None
+
+
+_statistics.defvjp(_forward, _backward)

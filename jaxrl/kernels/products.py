@@ -1,0 +1,54 @@
+"""Matrix products with operands in the model's dtype and results in float32."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+
+def einsum(equation: str, a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:
+    # Accelerators round float32 operands unless they are told not to.
+    exact = jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
+    return jnp.einsum(
+        equation,
+        a.astype(dtype),
+        b.astype(dtype),
+        precision=exact,
+        preferred_element_type=jnp.float32,
+    )
+
+
+def project(x: jax.Array, weight: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Returns x[..., in] times weight[out, in], transposed. Its gradient stays float32."""
+    flat = _project(x.reshape(-1, x.shape[-1]), weight, dtype)
+    return flat.reshape(*x.shape[:-1], weight.shape[0])
+
+
+def project_gradients(
+    x: jax.Array, weight: jax.Array, cotangent: jax.Array, dtype: DTypeLike
+) -> tuple[jax.Array, jax.Array]:
+    """The float32 gradients of `project` for x[N, in] and weight[out, in]."""
+    return einsum("no,oi->ni", cotangent, weight, dtype), einsum("no,ni->oi", cotangent, x, dtype)
+
+
+# Autodiff alone would multiply the cotangent in float32 and then round the gradient to `dtype`:
+# the slower product and the coarser result.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _project(x: jax.Array, weight: jax.Array, dtype: DTypeLike) -> jax.Array:
+    return einsum("ni,oi->no", x, weight, dtype)
+
+
+def _forward(
+    x: jax.Array, weight: jax.Array, dtype: DTypeLike
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    return _project(x, weight, dtype), (x.astype(dtype), weight)
+
+
+def _backward(
+    dtype: DTypeLike, saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    return project_gradients(*saved, cotangent, dtype)
+
+
+_project.defvjp(_forward, _backward)

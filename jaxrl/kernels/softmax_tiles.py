@@ -1,0 +1,83 @@
+"""A softmax taken one tile of the vocabulary at a time: the arithmetic that both backends share.
+
+With logits z and p = softmax(z), a pass yields three [N, 1] statistics: logsumexp(z), the mean
+of z under p, and the target's z. Then log p = picked - lse and entropy = lse - mean.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+# Stands in for minus infinity, whose product with a probability of 0 would be NaN.
+MASKED = -1e30
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """How products of hidden states and the output matrix become logits."""
+
+    temperature: float = 1.0
+    softcap: float = 0.0
+    dtype: Any = jnp.float32
+
+    def logits(self, products: jax.Array) -> jax.Array:
+        if self.softcap:
+            products = self.softcap * jnp.tanh(products / self.softcap)
+        return products / self.temperature
+
+    def slope(self, logits: jax.Array) -> jax.Array | float:
+        """The derivative of `logits` by its products."""
+        if not self.softcap:
+            return 1 / self.temperature
+        return (1 - jnp.square(logits * (self.temperature / self.softcap))) / self.temperature
+
+
+class Statistics(NamedTuple):
+    lse: jax.Array
+    mean: jax.Array
+    picked: jax.Array
+
+
+class Running(NamedTuple):
+    """Sums over the tiles so far. `mass` and `moment` are scaled by exp(-peak)."""
+
+    peak: jax.Array
+    mass: jax.Array
+    moment: jax.Array
+    picked: jax.Array
+
+    @classmethod
+    def start(cls, rows: int) -> "Running":
+        zeros = jnp.zeros((rows, 1), jnp.float32)
+        return cls(zeros + MASKED, zeros, zeros, zeros)
+
+    def add(self, logits: jax.Array, valid: jax.Array, is_target: jax.Array) -> "Running":
+        logits = jnp.where(valid, logits, MASKED)
+        peak = jnp.maximum(self.peak, logits.max(-1, keepdims=True))
+        kept, mass = jnp.exp(self.peak - peak), jnp.exp(logits - peak)
+        return Running(
+            peak,
+            self.mass * kept + mass.sum(-1, keepdims=True),
+            self.moment * kept + (mass * logits).sum(-1, keepdims=True),
+            self.picked + jnp.where(valid & is_target, logits, 0.0).sum(-1, keepdims=True),
+        )
+
+    def finish(self) -> Statistics:
+        return Statistics(self.peak + jnp.log(self.mass), self.moment / self.mass, self.picked)
+
+
+def tile_gradient(
+    head: Head,
+    logits: jax.Array,
+    valid: jax.Array,
+    is_target: jax.Array,
+    found: Statistics,
+    cotangent: Statistics,
+) -> jax.Array:
+    """The gradient by one tile's products: p (g_lse + g_mean (1 + z - mean)) + g_picked onehot."""
+    probability = jnp.exp(logits - found.lse)
+    gradient = probability * (cotangent.lse + cotangent.mean * (1 + logits - found.mean))
+    gradient += jnp.where(is_target, cotangent.picked, 0.0)
+    return jnp.where(valid, gradient * head.slope(logits), 0.0)

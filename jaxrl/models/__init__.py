@@ -1,0 +1,1 @@
+"""One Flax transformer, tokenizers, and Hugging Face folders in both directions."""

@@ -1,0 +1,107 @@
+"""Model folders in the Hugging Face layout: finding, reading and writing them."""
+
+import functools
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.models import weights
+from jaxrl.models.architecture import read_architecture
+from jaxrl.models.tokenizer import Tokenizer
+from jaxrl.models.transformer import Params, Transformer
+from jaxrl.models.vocabularies import SENTENCEPIECE_FILES
+
+# Everything that describes a model apart from its weights. Code in a folder is never run or copied.
+_DESCRIPTION_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "chat_template.jinja",
+    "chat_template.json",
+    *SENTENCEPIECE_FILES,
+)
+
+
+class ModelFolder:
+    """A local folder or a hub name. Weights are neither fetched nor read until they are loaded."""
+
+    def __init__(self, path: str | os.PathLike[str]):
+        self.path = Path(path).expanduser()
+        self._hub_name = None
+        if not self.path.is_dir():
+            if not is_hub_name(str(path)):
+                raise JaxrlError(
+                    f"There is no model folder at '{path}'. Give a folder with config.json and "
+                    "safetensors weights, or a Hugging Face name such as owner/model."
+                )
+            self._hub_name = str(path)
+            self.path = self._download([*_DESCRIPTION_FILES, weights.INDEX_FILE])
+        if not (self.path / "config.json").is_file():
+            raise JaxrlError(f"{path} has no config.json. Give a Hugging Face model folder.")
+        self.config = weights.read_json(self.path / "config.json")
+        self.architecture = read_architecture(self.config)
+        # Held in memory, so that a model can be exported after its folder is gone.
+        present = (name for name in _DESCRIPTION_FILES if (self.path / name).is_file())
+        self._description = {name: (self.path / name).read_bytes() for name in present}
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.path)
+
+    def load_params(self, mesh: Mesh) -> Params:
+        if self._hub_name:
+            self.path = self._download(weights.weight_files(self.path))
+        return weights.load_weights(self.path, Transformer(self.architecture), mesh)
+
+    def copy_description(self, destination: Path) -> None:
+        destination.mkdir(parents=True, exist_ok=True)
+        for name in _DESCRIPTION_FILES:
+            (destination / name).unlink(missing_ok=True)
+        for name, content in self._description.items():
+            (destination / name).write_bytes(content)
+
+    def export(self, params: Params, output: Path, dtype: str = "float32") -> None:
+        """Writes this model with other weights. The folder appears whole or not at all."""
+        if dtype not in ("float32", "bfloat16"):
+            raise unknown("dtype", dtype, ["float32", "bfloat16"])
+        if output.exists() and (output.is_file() or any(output.iterdir())):
+            raise JaxrlError(f"{output} is not empty. Remove it, or export to another folder.")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=output.parent) as scratch:
+            staged = Path(scratch) / "model"
+            self.copy_description(staged)
+            stated = [key for key in ("dtype", "torch_dtype") if key in self.config]
+            config = self.config | dict.fromkeys(stated, dtype)
+            (staged / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+            weights.save_weights(staged, params, jnp.dtype(dtype))
+            staged.replace(output)
+
+    def _download(self, files: list[str]) -> Path:
+        import huggingface_hub
+
+        name: Any = self._hub_name
+        try:
+            return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
+        except Exception as error:  # The hub's and its HTTP client's errors share no base.
+            cause = str(error).strip().partition("\n")[0]
+            raise JaxrlError(
+                f"'{name}' is not a folder here, and Hugging Face did not supply it ({cause}). "
+                "Check the name. For a gated model, run `hf auth login` or set HF_TOKEN."
+            ) from error
+
+
+def is_hub_name(path: str) -> bool:
+    """True for owner/name, unless it reads as a mistyped path under a folder that exists."""
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path)) and not Path(path).parent.is_dir()

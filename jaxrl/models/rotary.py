@@ -1,0 +1,75 @@
+"""Rotary position embeddings, with linear, llama3 and YaRN scaling."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.errors import unknown
+
+
+@dataclasses.dataclass(frozen=True)
+class Rotary:
+    """Radians per position for each pair of features, and a gain on the rotation."""
+
+    frequencies: tuple[float, ...]
+    gain: float = 1.0
+
+    def table(self, positions: jax.Array) -> jax.Array:
+        """f32[2, ..., 1, head_dim / 2]: cosines and sines, ready to broadcast over heads."""
+        angles = positions[..., None, None] * jnp.array(self.frequencies, jnp.float32)
+        return jnp.stack([jnp.cos(angles), jnp.sin(angles)]) * self.gain
+
+
+def rotate(x: jax.Array, table: jax.Array) -> jax.Array:
+    (first, second), (cos, sin) = jnp.split(x, 2, axis=-1), table
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+def make_rotary(settings: Mapping[str, Any], head_dim: int, max_positions: int) -> Rotary:
+    """Reads `rope_theta` and the scaling entries of a Hugging Face config."""
+    kind = settings.get("rope_type") or settings.get("type") or "default"
+    frequencies = float(settings["rope_theta"]) ** (-np.arange(0, head_dim, 2) / head_dim)
+    original = settings.get("original_max_position_embeddings") or max_positions
+    factor = settings.get("factor") or max_positions / original
+    gain = 1.0
+    # Each scaling slows a share of each frequency down by `factor`.
+    slowed: Any
+    if kind == "default":
+        slowed = 0.0
+    elif kind == "linear":
+        slowed = 1.0
+    elif kind == "llama3":
+        low, high = settings["low_freq_factor"], settings["high_freq_factor"]
+        turns = original * frequencies / (2 * math.pi)
+        slowed = np.clip((high - turns) / (high - low), 0, 1)
+    elif kind == "yarn":
+        slowed, gain = _yarn_ramp(settings, head_dim, original), _yarn_gain(settings, factor)
+    else:
+        raise unknown("rotary scaling type", kind, ["default", "linear", "llama3", "yarn"])
+    return Rotary(tuple((frequencies * (1 - slowed + slowed / factor)).tolist()), gain)
+
+
+def _yarn_ramp(settings: Mapping[str, Any], head_dim: int, original: int) -> np.ndarray:
+    def pair_making(turns: float) -> float:
+        return head_dim / 2 * math.log(original / (2 * math.pi * turns), settings["rope_theta"])
+
+    first = pair_making(settings.get("beta_fast") or 32)
+    last = pair_making(settings.get("beta_slow") or 1)
+    if settings.get("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, head_dim - 1)
+    return np.clip((np.arange(head_dim // 2) - first) / ((last - first) or 1e-3), 0, 1)
+
+
+def _yarn_gain(settings: Mapping[str, Any], factor: float) -> float:
+    if settings.get("attention_factor") is not None:
+        return settings["attention_factor"]
+    growth = 0.1 * math.log(max(factor, 1))
+    if settings.get("mscale") and settings.get("mscale_all_dim"):
+        return (1 + growth * settings["mscale"]) / (1 + growth * settings["mscale_all_dim"])
+    return 1 + growth

@@ -1,0 +1,16 @@
+"""How a batch becomes a loss: per-token terms, and a normalizer that weighs the tokens."""
+
+from jaxrl.objectives import normalizers, terms
+
+TERMS = {
+    "clipped_surrogate": terms.clipped_surrogate,
+    "kl_penalty": terms.kl_penalty,
+    "entropy_bonus": terms.entropy_bonus,
+    "likelihood": terms.likelihood,
+}
+NORMALIZERS = {
+    "token_mean": normalizers.token_mean,
+    "seq_mean_token_mean": normalizers.seq_mean_token_mean,
+    "seq_mean_token_sum": normalizers.seq_mean_token_sum,
+    "fixed_length": normalizers.fixed_length,
+}

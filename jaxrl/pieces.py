@@ -1,0 +1,127 @@
+"""Turns `dict(name=..., **settings)` from a config into a function with its settings bound."""
+
+import dataclasses
+import functools
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+from jaxrl.errors import JaxrlError, unknown
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Library = Mapping[str, Callable[..., Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    """What a piece declares, so that a run can be checked and planned before it starts.
+
+    Attributes:
+        reads: The batch columns that it needs. Those that nothing reads are never computed.
+        min_group: The fewest completions per prompt that it works with.
+        offline: For a rollout, that it reads worked solutions and samples nothing.
+    """
+
+    reads: tuple[str, ...] = ()
+    min_group: int = 1
+    offline: bool = False
+
+
+class Stateful(NamedTuple):
+    """A piece with memory: `init() -> state` and `update(state, batch) -> (result, state)`."""
+
+    init: Callable[[], Any]
+    update: Callable[[Any, Any], tuple[Any, Any]]
+
+
+def piece(**declared: Any) -> Callable[[Function], Function]:
+    """Declares a piece's `Traits`, as in `@piece(reads=("ref_logp",))`."""
+
+    def declare(function: Function) -> Function:
+        function.__dict__["traits"] = Traits(**declared)
+        return function
+
+    return declare
+
+
+def traits(function: Callable[..., Any]) -> Traits:
+    return getattr(getattr(function, "func", function), "traits", Traits())
+
+
+def stateful(function: Callable[..., Any]) -> Stateful:
+    """Gives one shape to a function of the batch and to a factory of a `Stateful`."""
+    parameters = inspect.signature(function).parameters.values()
+    if all(parameter.kind is parameter.KEYWORD_ONLY for parameter in parameters):
+        return function()
+    return Stateful(init=tuple, update=lambda state, batch: (function(batch), state))
+
+
+def build(spec: Mapping[str, Any], library: Library) -> functools.partial[Any]:
+    """Binds a checked piece's settings to its function."""
+    settings = {key: value for key, value in spec.items() if key != "name"}
+    return functools.partial(resolve(spec["name"], library, "piece"), **settings)
+
+
+def resolve(name: Any, library: Library, kind: str) -> Callable[..., Any]:
+    """Finds a function from a built-in name, `package.module:function` or `file.py:function`."""
+    if callable(name):
+        return name
+    if not isinstance(name, str):
+        raise JaxrlError(f"The {kind} needs a name or a function, not {name!r}.")
+    if ":" not in name:
+        if name not in library:
+            raise JaxrlError(f"{unknown(kind, name, library)} Name your own as module:function.")
+        return library[name]
+    location, _, attribute = name.rpartition(":")
+    module = load_module(location)
+    try:
+        found: Any = functools.reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        functions = [key for key, value in vars(module).items() if callable(value)]
+        raise unknown(f"function of {location}", attribute, functions) from None
+    if not callable(found):
+        raise JaxrlError(f"The {kind} {name} is a {type(found).__name__}, not a function.")
+    return found
+
+
+def load_module(location: str) -> ModuleType:
+    """Imports a user's module by name, also from the current folder, or by file."""
+    try:
+        if location.endswith(".py"):
+            path = Path(location).resolve()
+            return _load_file(path, path.stat().st_mtime_ns)
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        importlib.invalidate_caches()
+        return importlib.import_module(location)
+    except JaxrlError:
+        raise
+    except Exception as error:
+        raise JaxrlError(
+            f"Cannot import '{location}': {type(error).__name__}: {error}. "
+            "Give an importable module, or the path of a .py file."
+        ) from error
+
+
+@functools.cache
+def _load_file(path: Path, modified: int) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"_jaxrl_file_{path.stem}", path)
+    assert spec and spec.loader
+    # Dataclasses look their module up by name while it is still being run.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def label(function: Callable[..., Any]) -> str:
+    """Names a function for config.json and for messages."""
+    named: Any = getattr(function, "func", function)
+    if not hasattr(named, "__qualname__"):
+        named = type(named)
+    return f"{named.__module__}:{named.__qualname__}"

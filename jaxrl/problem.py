@@ -1,0 +1,36 @@
+"""Problems, and the tasks that hold them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Messages = list[dict[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Problem:
+    """One question.
+
+    Attributes:
+        prompt: Text, given to the model as it is, or chat messages, which go through its template.
+        answer: What the reward checks against: text, a list or mapping, or None.
+        source: The distribution that it comes from. Each source is one arm of a curriculum.
+        solution: A worked completion, for supervised stages.
+        columns: The data row as it was read, for rewards.
+        origin: Where it was read, such as "train.jsonl, line 3", for messages.
+    """
+
+    prompt: str | Messages
+    answer: Any = None
+    source: str = "default"
+    solution: str | None = None
+    columns: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
+    origin: str = dataclasses.field(default="", repr=False, compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """Problems to train on, and problems that are only evaluated."""
+
+    train: Sequence[Problem]
+    heldout: Sequence[Problem]

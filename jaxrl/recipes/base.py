@@ -1,0 +1,83 @@
+"""What a recipe is, and how several are combined."""
+
+import copy
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.training.overrides import assign
+from jaxrl.training.schema import flatten
+
+Settings = dict[str, Any]
+Changes = Callable[[Mapping[str, Any]], Settings]
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A paper's mechanism, and nothing that the paper merely inherited.
+
+    Attributes:
+        changes: From a config to the values to set, by dotted key.
+        papers: Their numbers in the catalogue of papers. A baseline has none.
+        status: "runs" once a test shows the mechanism at work from the command line.
+        needs: What the run must have, in words. The pieces themselves check for it.
+        excludes: Keys under which no other recipe may set anything.
+        demo: The config to run on when none is given.
+    """
+
+    name: str
+    changes: Changes
+    title: str
+    papers: tuple[int, ...] = ()
+    status: str = "runs"
+    needs: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    demo: str = "quickstart"
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.changes) or "").partition("\n")[0]
+
+
+RECIPES: dict[str, Recipe] = {}
+
+
+def recipe(title: str, **details: Any) -> Callable[[Changes], Changes]:
+    """Lists a built-in recipe under its function's name."""
+
+    def add(changes: Changes) -> Changes:
+        RECIPES[changes.__name__] = Recipe(changes.__name__, changes, title, **details)
+        return changes
+
+    return add
+
+
+def find_recipes(names: str | Sequence[str]) -> list[Recipe]:
+    """Takes "a,b" or ["a", "b"]."""
+    joined = names if isinstance(names, str) else ",".join(names)
+    wanted = dict.fromkeys(name.strip() for name in joined.split(",") if name.strip())
+    for name in wanted.keys() - RECIPES:
+        raise unknown("recipe", name, RECIPES)
+    return [RECIPES[name] for name in wanted]
+
+
+def apply_recipes(config: dict[str, Any], recipes: Sequence[Recipe]) -> None:
+    """Each recipe sees the config as it was given, so their order does not matter."""
+    proposals = [(entry, entry.changes(copy.copy(config))) for entry in recipes]
+    for (first, ours), (second, theirs) in itertools.permutations(proposals, 2):
+        ours, theirs = flatten(ours), flatten(theirs)
+        for key, value in theirs.items():
+            excluded = key.startswith(first.excludes) and key not in ours
+            if excluded or ours.get(key, value) != value:
+                raise JaxrlError(
+                    f"The recipes {first.name} and {second.name} conflict over {key}: "
+                    f"{first.name} wants {ours.get(key, 'it left alone')}, and {second.name} wants "
+                    f"{value}. Use one of them."
+                )
+    # Whole pieces first, then the settings within them.
+    settings = [item for _, proposed in proposals for item in proposed.items()]
+    for key, value in sorted(settings, key=lambda item: item[0].count(".")):
+        assign(config, key, value)

@@ -1,0 +1,52 @@
+"""The methods that papers compare themselves with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl.recipes.base import Settings, recipe
+from jaxrl.training.defaults import supervised_settings
+
+
+@recipe("DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language Models")
+def grpo(config: Mapping[str, Any]) -> Settings:
+    """Rewards standardized within each group. The baseline."""
+    return {"advantage": dict(name="grpo")}
+
+
+@recipe("Understanding R1-Zero-Like Training: A Critical Perspective")
+def dr_grpo(config: Mapping[str, Any]) -> Settings:
+    """GRPO without dividing by the group's deviation or by length."""
+    return {
+        "advantage": dict(name="centred"),
+        "normalizer": dict(name="fixed_length"),
+        "loss.kl": dict(name="kl_penalty", weight=0.0),
+    }
+
+
+@recipe("DAPO: An Open-Source LLM Reinforcement Learning System at Scale")
+def dapo(config: Mapping[str, Any]) -> Settings:
+    """A higher upper clip, dynamic sampling, a soft length penalty and a token mean."""
+    return {
+        "loss.policy": dict(name="clipped_surrogate", low=0.2, high=0.28, dual_clip=10.0),
+        "loss.kl": dict(name="kl_penalty", weight=0.0),
+        "normalizer": dict(name="token_mean"),
+        "selection.gates.mixed": dict(name="mixed_outcomes"),
+        "selection.rounds": 10,
+        "shaping.overlong": dict(name="overlong_penalty"),
+    }
+
+
+@recipe(
+    "Back to Basics: Revisiting REINFORCE Style Optimization for Learning from Human Feedback in LLMs"
+)
+def rloo(config: Mapping[str, Any]) -> Settings:
+    """Each reward less the mean of the others in its group."""
+    return {"advantage": dict(name="rloo")}
+
+
+@recipe(
+    "Supervised fine-tuning", needs=("solutions",), excludes=("curriculum", "selection", "shaping")
+)
+def sft(config: Mapping[str, Any]) -> Settings:
+    """Imitates the solutions, or else the answers, in place of RL."""
+    return supervised_settings()

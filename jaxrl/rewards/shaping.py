@@ -1,0 +1,41 @@
+"""Rewards computed from the batch, under jit, and added to the verifier's.
+
+Each is `function(batch, **settings)`, returning f32[N] or f32[N, T], or a factory of a `Stateful`.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxrl.batch import Batch
+from jaxrl.objectives.terms import kl_estimate
+from jaxrl.pieces import Stateful, piece
+
+
+def overlong_penalty(batch: Batch, *, buffer: float = 0.2, factor: float = 1.0) -> jax.Array:
+    """DAPO's soft length penalty: down to -`factor` over the last `buffer` share of the budget."""
+    chex.assert_equal_shape_prefix([batch.source, batch.budget], 1)
+    share = batch.actions.sum(-1) / jnp.maximum(batch.budget, 1)
+    return -factor * jnp.maximum(share - (1 - buffer), 0) / buffer
+
+
+@piece(reads=("old_logp", "ref_logp"))
+def kl_reward(
+    *, beta: float = 0.001, estimator: str = "k1", target: float = 0.0, horizon: int = 10000
+) -> Stateful:
+    """KL in the reward. Given a `target`, beta adapts to hold a completion's mean KL near it."""
+
+    def update(beta: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        old, reference = batch.columns["old_logp"], batch.columns["ref_logp"]
+        chex.assert_equal_shape([old, reference, batch.source])
+        kl = jnp.where(batch.actions, kl_estimate(old, reference, estimator), 0.0)
+        if not target:
+            return -beta * kl, beta
+        rows = batch.actions.any(-1).sum()
+        mean = (kl.sum(-1) / jnp.maximum(batch.actions.sum(-1), 1)).sum() / jnp.maximum(rows, 1)
+        return -beta * kl, beta * (1 + jnp.clip(mean / target - 1, -0.2, 0.2) * rows / horizon)
+
+    return Stateful(init=lambda: jnp.float32(beta), update=update)
+
+
+SHAPING = {"overlong_penalty": overlong_penalty, "kl_reward": kl_reward}

@@ -1,0 +1,1 @@
+"""Devices, checkpoints, the run folder and logging."""

@@ -1,0 +1,111 @@
+"""Live views of a run: the progress bar, TensorBoard and Weights & Biases."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import tqdm
+
+from jaxrl.errors import JaxrlError
+
+Line = Mapping[str, Any]
+
+
+class Monitor(Protocol):
+    def record(self, line: Line) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def say(message: str) -> None:
+    """Prints above the progress bar."""
+    tqdm.tqdm.write(message, file=sys.stderr)
+
+
+class Progress:
+    """A bar for each stage. `spans` maps a stage's name to its steps."""
+
+    def __init__(self, spans: Mapping[str, range]):
+        self._spans = spans
+        self._bar: Any = None
+
+    def record(self, line: Line) -> None:
+        if (accuracy := line.get("eval/accuracy")) is not None:
+            say(f"step {line['step']}: held-out accuracy {accuracy:.1%}")
+        span = self._spans.get(line.get("stage", ""))
+        if span is None:
+            return
+        shown = {key: f"{line[key]:.3f}" for key in ("reward", "sft/loss") if key in line}
+        if "tokens/sampled" in line:
+            shown["tokens/s"] = f"{line['tokens/sampled'] / line['seconds']:.0f}"
+        if self._bar is None:
+            self._bar = tqdm.tqdm(
+                desc=line["stage"],
+                total=len(span),
+                initial=span.index(line["step"]) + 1,
+                unit="step",
+                postfix=shown,
+                mininterval=0.5 if sys.stderr.isatty() else 10,
+            )
+        else:
+            self._bar.set_postfix(shown, refresh=False)
+            self._bar.update()
+        if line["step"] == span[-1]:
+            self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+
+def _optional(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise JaxrlError(
+            f"log.{extra} needs {module}. Install the `{extra}` extra, or run `pip install {module}`."
+        ) from error
+
+
+def _scalars(line: Line) -> dict[str, float]:
+    return {key: value for key, value in line.items() if isinstance(value, int | float)}
+
+
+class TensorBoard:
+    def __init__(self, folder: Path, first_step: int):
+        # The purge hides whatever a killed run logged after its last checkpoint.
+        writer = _optional("tensorboardX", "tensorboard").SummaryWriter
+        self._writer = writer(str(folder / "tensorboard"), purge_step=first_step)
+
+    def record(self, line: Line) -> None:
+        for key, value in _scalars(line).items():
+            self._writer.add_scalar(key, value, line["step"])
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class WeightsAndBiases:
+    def __init__(self, folder: Path, project: str, config: Mapping[str, Any]):
+        wandb = _optional("wandb", "wandb")
+        marker = folder / "wandb_id.txt"
+        self._run = wandb.init(
+            project=project,
+            name=folder.absolute().name,
+            id=marker.read_text() if marker.exists() else None,
+            resume="allow",
+            dir=folder,
+            config=dict(config),
+        )
+        marker.write_text(self._run.id)
+        # Its own step can only grow, while ours start below 0 and repeat after a kill.
+        self._run.define_metric("*", step_metric="step")
+
+    def record(self, line: Line) -> None:
+        self._run.log(_scalars(line))
+
+    def close(self) -> None:
+        self._run.finish()

@@ -1,0 +1,96 @@
+"""What this process runs on, what it has used, and how it is asked to stop."""
+
+import contextlib
+import ctypes
+import functools
+import platform
+import resource
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def keep_freed_memory() -> None:
+    """Has glibc keep large blocks. Otherwise XLA's temporaries are paged in anew at every call."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def product_dtype(name: str) -> str:
+    """Resolves "auto": bfloat16, except on a CPU that would have to emulate it."""
+    import jax
+
+    if name != "auto":
+        return name
+    info = Path("/proc/cpuinfo")
+    native = info.exists() and "avx512_bf16" in info.read_text()
+    return "bfloat16" if native or jax.default_backend() != "cpu" else "float32"
+
+
+def peak_rss_gib() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
+
+
+@functools.cache
+def _compilations() -> list[int]:
+    import jax.monitoring
+
+    count = [0]
+
+    def listen(event: str, *_: Any, **__: Any) -> None:
+        count[0] += event == "/jax/core/compile/backend_compile_duration"
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    return count
+
+
+class Meter:
+    """Wall-clock seconds and compilations since it was made, and seconds by phase."""
+
+    def __init__(self) -> None:
+        self._started, self._compiled = time.perf_counter(), _compilations()[0]
+        self._phases: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._phases[name] = self._phases.get(name, 0.0) + time.perf_counter() - started
+
+    def read(self) -> dict[str, float]:
+        return {
+            "seconds": time.perf_counter() - self._started,
+            **{f"seconds/{name}": seconds for name, seconds in self._phases.items()},
+            "compiles": _compilations()[0] - self._compiled,
+        }
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Notes the first SIGTERM or Ctrl-C in the list that it yields. A second acts at once."""
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
+    previous = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def note(number: int, _: Any) -> None:
+        received.append(number)
+        restore()
+
+    for number in numbers:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        restore()

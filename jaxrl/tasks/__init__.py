@@ -1,0 +1,21 @@
+"""Where problems come from: data files, named datasets and built-in generators.
+
+A task is `function(**settings)`, returning a `Task`, or problems of which some are then held out.
+"""
+
+from jaxrl.errors import JaxrlError
+from jaxrl.problem import Task
+from jaxrl.tasks.digits import add_numbers, reverse_digits
+from jaxrl.tasks.knights_knaves import knights_knaves
+
+
+def none() -> Task:
+    raise JaxrlError("There is nothing to train on. Set --config.data.path=FILE, or a task.")
+
+
+TASKS = {
+    "none": none,
+    "reverse_digits": reverse_digits,
+    "add_numbers": add_numbers,
+    "knights_knaves": knights_knaves,
+}

@@ -1,0 +1,66 @@
+"""Rows from Hugging Face datasets and from TensorFlow Datasets, by name."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from jaxrl.errors import JaxrlError
+from jaxrl.tasks.files import Rows
+
+
+def _failure(name: str, error: Exception, fix: str) -> JaxrlError:
+    cause = str(error).strip().partition("\n")[0]
+    return JaxrlError(f"Cannot load the dataset '{name}' ({type(error).__name__}: {cause}). {fix}")
+
+
+def hugging_face_rows(name: str, subset: str, split: str) -> Rows:
+    # Otherwise the library reports each load to a download counter.
+    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+    try:
+        import datasets
+    except ImportError as error:
+        raise JaxrlError(
+            f"'{name}' is not a file. To read it as a Hugging Face dataset, install the "
+            "`datasets` extra, or run `pip install datasets`."
+        ) from error
+    try:
+        rows = datasets.load_dataset(name, subset or None, split=split)
+    except Exception as error:  # Its errors, the hub's and the HTTP client's share no base.
+        fix = "No file has that name. Check data.path, data.subset and data.split."
+        raise _failure(name, error, fix) from error
+    for number, row in enumerate(rows, 1):
+        yield f"{name} ({split}), row {number}", row
+
+
+def tfds_rows(name: str, subset: str, split: str) -> Rows:
+    """Reads through `data_source`, which needs no TensorFlow. TFDS_DATA_DIR says from where."""
+    import tensorflow_datasets as tfds
+
+    # Otherwise it looks for every dataset in a cloud bucket, even one that is on this disk.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    try:
+        rows = tfds.data_source(f"{name}/{subset}" if subset else name, split=split)
+    except Exception as error:
+        fix = "Check data.path, data.subset, data.split and TFDS_DATA_DIR."
+        raise _failure(name, error, fix) from error
+    for index in range(len(rows)):
+        yield f"{name} ({split}), row {index + 1}", _native(rows[index])
+
+
+def _native(value: Any) -> Any:
+    """TFDS returns text as bytes, and numbers and sequences as NumPy."""
+    if isinstance(value, np.floating):
+        return float(str(value))  # Widening would turn a float32 0.1 into 0.10000000149.
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+        value = value.item()
+    if isinstance(value, dict):
+        return {key: _native(item) for key, item in value.items()}
+    if isinstance(value, list | np.ndarray):
+        return [_native(item) for item in value]
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            pass
+    return value

@@ -1,0 +1,153 @@
+"""Rows in the plain, TRL and verl layouts, as problems."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.errors import JaxrlError, excerpt, unknown
+from jaxrl.models.folder import is_hub_name
+from jaxrl.problem import Messages, Problem
+from jaxrl.tasks import files, hubs
+
+# Where each field is looked for, in order, when no column is named. A dot reaches into a struct.
+_USUAL_COLUMNS = {
+    "prompt": ("prompt", "question", "problem", "messages"),
+    "answer": ("reward_model.ground_truth", "answer", "ground_truth", "solution", "completion"),
+    "source": ("source", "data_source"),
+    "solution": ("completion", "solution"),
+}
+
+
+def load_problems(
+    path: str | os.PathLike[str],
+    *,
+    prompt_column: str = "",
+    answer_column: str = "",
+    source_column: str = "",
+    solution_column: str = "",
+    split: str = "train",
+    subset: str = "",
+) -> Sequence[Problem]:
+    """Reads problems from a file or a named dataset.
+
+    Args:
+        path: A JSONL, JSON, CSV or parquet file; `hf:NAME` or `owner/name` for a Hugging Face
+            dataset; or `tfds:NAME`.
+        prompt_column: Needed, like the next three, only if the column has an unusual name.
+        answer_column: A number becomes text, spelled as in the file. With no such column, every
+            answer is None.
+        source_column: Its values are the arms of a curriculum.
+        solution_column: Worked completions, for supervised stages.
+        split: Of a named dataset.
+        subset: Of a named dataset: its configuration.
+    """
+    rows = list(_rows(str(path), subset, split))
+    if not rows:
+        raise JaxrlError(f"{path} has no rows. Give a file with at least one problem.")
+    present: dict[str, None] = {}
+    for origin, row in rows:
+        if not isinstance(row, dict):
+            raise JaxrlError(f"{origin}: a row must be an object of columns, not {excerpt(row)}.")
+        for name, value in row.items():
+            present[name] = None
+            if isinstance(value, dict):
+                present.update(dict.fromkeys(f"{name}.{field}" for field in value))
+    named = dict(
+        prompt=prompt_column, answer=answer_column, source=source_column, solution=solution_column
+    )
+    columns = {field: _find(path, field, name, list(present)) for field, name in named.items()}
+    return [_problem(origin, row, columns) for origin, row in rows]
+
+
+def _rows(path: str, subset: str, split: str) -> files.Rows:
+    if path.startswith("tfds:"):
+        return hubs.tfds_rows(path.removeprefix("tfds:"), subset, split)
+    if path.startswith("hf:") or (is_hub_name(path) and not files.reader_for(Path(path))):
+        return hubs.hugging_face_rows(path.removeprefix("hf:"), subset, split)
+    return files.read_rows(Path(path).expanduser())
+
+
+def _find(path: Any, field: str, named: str, present: list[str]) -> str | None:
+    spelled = {name.strip().lower(): name for name in present}
+    for wanted in [named] if named else _USUAL_COLUMNS[field]:
+        if found := wanted if wanted in present else spelled.get(wanted.lower()):
+            return found
+    if named or field == "prompt":
+        raise JaxrlError(
+            f"{path} has no {field} column. {unknown('column', named or field, present)} "
+            f"Name it with --config.data.{field}_column=NAME."
+        )
+    return None
+
+
+def _cell(row: Mapping[str, Any], column: str | None) -> Any:
+    if column is None or column in row:
+        return row.get(column)  # type: ignore[arg-type]
+    outer, _, inner = column.partition(".")
+    return row[outer].get(inner) if isinstance(row.get(outer), dict) else None
+
+
+def raw_answer(problem: Problem) -> Any:
+    """The answer with the type that it has in a verl file, as verl's rewards expect it."""
+    stored = _cell(problem.columns, _USUAL_COLUMNS["answer"][0])
+    return stored if stored is not None and _as_text(stored) == problem.answer else problem.answer
+
+
+def _as_text(value: Any) -> Any:
+    """Scalars as text. Lists and mappings stay as they are."""
+    if isinstance(value, list | dict | None):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value.spelling if isinstance(value, files.SpelledFloat) else str(value)
+
+
+def _problem(origin: str, row: dict[str, Any], columns: dict[str, str | None]) -> Problem:
+    values = {field: _as_text(_cell(row, column)) for field, column in columns.items()}
+    for field in ("prompt", "answer", "source"):
+        if columns[field] and values[field] in (None, ""):
+            raise JaxrlError(f"{origin}: '{columns[field]}' is empty. Fill it or remove the row.")
+    if not isinstance(values["source"], str | None):
+        raise JaxrlError(f"{origin}: '{columns['source']}' must be a name or a number.")
+    prompt, answer, solution = (
+        values["prompt"],
+        _reply(values["answer"]),
+        _reply(values["solution"]),
+    )
+    if not isinstance(prompt, str):
+        prompt = _messages(origin, prompt)
+        if columns["prompt"] == "messages" and prompt[1:] and prompt[-1]["role"] == "assistant":
+            prompt, solution = prompt[:-1], prompt[-1]["content"]
+    return Problem(
+        prompt=prompt,
+        answer=solution if answer is None else answer,
+        source=values["source"] or "default",
+        solution=solution if isinstance(solution, str) else None,
+        columns=row,
+        origin=origin,
+    )
+
+
+def _reply(value: Any) -> Any:
+    """The text of a completion that is stored as one assistant message."""
+    match value:
+        case [{"role": "assistant", "content": str(text)}]:
+            return text
+    return value
+
+
+def _messages(origin: str, prompt: Any) -> Messages:
+    def is_message(item: Any) -> bool:
+        fields = ("role", "content")
+        return isinstance(item, dict) and all(isinstance(item.get(f), str) for f in fields)
+
+    if not (prompt and isinstance(prompt, list) and all(map(is_message, prompt))):
+        raise JaxrlError(
+            f"{origin}: a prompt must be text, or a list of messages that each have a text `role` "
+            f"and `content`, not {excerpt(prompt)}."
+        )
+    return prompt

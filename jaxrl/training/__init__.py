@@ -1,0 +1,1 @@
+"""The loop, its state, and building both from a config."""

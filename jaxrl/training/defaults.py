@@ -1,0 +1,108 @@
+"""Every config key, with its default. docs/config.md says what each one means."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+
+def stage_defaults() -> dict[str, Any]:
+    """The keys that each stage has for itself. At the top level, they are the last stage's."""
+    return dict(
+        name="rl",
+        steps=100,
+        curriculum=dict(name="uniform"),
+        rollout=dict(
+            method=dict(name="sample"),
+            prompts=4,
+            group=8,
+            max_new_tokens=256,
+            min_new_tokens=0,
+            temperature=1.0,
+            top_k=0,
+            top_p=1.0,
+            stop_ids=[],
+            stop_strings=[],
+        ),
+        shaping={},
+        selection=dict(gates={}, rounds=1),
+        advantage=dict(name="grpo"),
+        loss=dict(
+            policy=dict(name="clipped_surrogate", weight=1.0),
+            kl=dict(name="kl_penalty", weight=0.0),
+            entropy=dict(name="entropy_bonus", weight=0.0),
+        ),
+        normalizer=dict(name="token_mean"),
+        optimizer=dict(name="adamw", learning_rate=1e-6, weight_decay=0.0),
+        schedule=dict(name="constant"),
+        clip=dict(name="clip_by_global_norm", max_norm=1.0),
+        learner=dict(epochs=1, minibatches=1, micro_tokens=1024, remat=False),
+    )
+
+
+def run_defaults() -> dict[str, Any]:
+    return dict(
+        seed=0,
+        model=dict(path="", dtype="auto", builtin=dict(layers=0, width=64, heads=4)),
+        data=dict(
+            path="",
+            subset="",
+            split="train",
+            eval_path="",
+            eval_split="",
+            holdout=0.1,
+            holdout_limit=500,
+            prompt_column="",
+            answer_column="",
+            source_column="",
+            solution_column="",
+            chat=False,
+            system="",
+            max_prompt_tokens=0,
+            overlong="refuse",
+        ),
+        task=dict(name="none"),
+        reward=dict(name="auto"),
+        stages=[],
+        eval=dict(every=50, correct_at=1.0),
+        sampler=dict(slots=64),
+        kernels="auto",
+        mesh=dict(data=1, fsdp=-1, tensor=1),
+        checkpoint=dict(every=25, keep=2),
+        log=dict(progress=True, samples=2, tensorboard=False, wandb=""),
+    )
+
+
+def as_config(tree: dict[str, Any]) -> ConfigDict:
+    # Types are checked when the config is resolved. A piece may be a dict, a name or a function.
+    config = ConfigDict(tree, type_safe=False)
+    config.stages = [ConfigDict(stage, type_safe=False) for stage in config.get("stages", [])]
+    return config
+
+
+def default_config() -> ConfigDict:
+    """Plain GRPO with uniform sampling, still without a model or data."""
+    return as_config(run_defaults() | stage_defaults())
+
+
+def supervised_settings() -> dict[str, Any]:
+    """What makes a stage supervised, by dotted key."""
+    return {
+        "name": "sft",
+        "rollout.method": dict(name="solutions"),
+        "rollout.group": 1,
+        "advantage": dict(name="none"),
+        "loss.policy": dict(name="likelihood", weight=1.0),
+    }
+
+
+def supervised_stage(
+    *, steps: int, prompts: int, learning_rate: float, max_new_tokens: int = 256
+) -> ConfigDict:
+    """A stage that imitates the problems' solutions, for `config.stages`."""
+    stage = ConfigDict(stage_defaults(), type_safe=False)
+    for key, value in supervised_settings().items():
+        parent, _, name = key.rpartition(".")
+        (stage[parent] if parent else stage)[name] = value
+    stage.steps, stage.optimizer.learning_rate = steps, learning_rate
+    stage.rollout.prompts, stage.rollout.max_new_tokens = prompts, max_new_tokens
+    return stage

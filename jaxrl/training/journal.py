@@ -1,0 +1,109 @@
+"""Keeps a run's logs and checkpoints in step, so that a kill at any moment loses nothing."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.runtime.run_folder import RunFolder, to_json
+from jaxrl.training.experiment import Experiment
+from jaxrl.training.schema import flatten, storable
+from jaxrl.training.state import TrainState
+
+# These change what is stored or shown, or how work is laid out, which moves only the rounding.
+# The data's paths are free because its fingerprints are compared.
+_FREE = re.compile(
+    r"(checkpoint|log|mesh|sampler)\..*|kernels|steps|data\.(eval_)?path"
+    r"|(stages\[\d+\]\.)?learner\.(micro_tokens|remat)"
+)
+
+
+def refuse_changes(folder: RunFolder, config: Any, also: tuple[str, ...] = ()) -> None:
+    """Refuses to go on with a run under settings that would change its result."""
+    old, new = flatten(folder.config()), flatten(storable(config))
+    changed = [
+        f"{key} (was {excerpt(old.get(key))}, now {excerpt(new.get(key))})"
+        for key in sorted(old.keys() | new)
+        if old.get(key) != new.get(key) and (key in also or not _FREE.fullmatch(key))
+    ]
+    if changed:
+        raise JaxrlError(
+            f"{folder.path} holds a run with other settings: {'; '.join(changed)}. "
+            f"Use a new --workdir, or resume it as it was: jaxrl train --workdir={folder.path}"
+        )
+
+
+class Journal:
+    """A run's history, in memory and, given a folder, on disk.
+
+    A checkpoint remembers how long the logs were before its step, and that step's own line.
+    """
+
+    def __init__(self, experiment: Experiment, folder: RunFolder | None):
+        self._experiment, self._folder = experiment, folder
+        self.lines: list[dict[str, Any]] = []
+
+    def open(self, last_step: int) -> tuple[int, TrainState] | None:
+        """Rewinds the logs to the latest checkpoint, and returns its step and state, if any."""
+        experiment, folder = self._experiment, self._folder
+        if folder is None:
+            return None
+        if folder.started:
+            self._refuse_other_run(folder, last_step)
+        if not folder.checkpoints.steps():
+            folder.describe(storable(experiment.config), experiment.fingerprints)
+            experiment.model.copy_description(folder.model)
+            folder.rewind_logs({})
+            return None
+        step = folder.checkpoints.steps()[-1]
+        notes = folder.checkpoints.notes(step)
+        state = self._restore(folder, step, notes["stage"])
+        line = json.loads(notes["line"])
+        if step < last_step and not experiment.evaluates_at(step):
+            # A run that is extended becomes the very run that was this long from the start.
+            line = {key: value for key, value in line.items() if not key.startswith("eval/")}
+        folder.describe(storable(experiment.config), experiment.fingerprints)
+        folder.rewind_logs(notes["log_sizes"])
+        self.lines = folder.read("metrics")
+        self.record(line, [])
+        return step, state
+
+    def record(self, line: Mapping[str, Any], samples: list[dict[str, Any]]) -> None:
+        self.lines.append(json.loads(to_json(line)))
+        if self._folder is not None:
+            self._folder.append("metrics", [line])
+            self._folder.append("samples", samples)
+
+    def save(self, stage: int, state: TrainState) -> None:
+        """Checkpoints the state that the last recorded line left."""
+        if (
+            self._folder is None
+            or (step := self.lines[-1]["step"]) in self._folder.checkpoints.steps()
+        ):
+            return
+        sizes = self._folder.sync_logs()
+        sizes["metrics"] -= len(to_json(self.lines[-1])) + 1
+        notes = {"stage": stage, "line": to_json(self.lines[-1]), "log_sizes": sizes}
+        keep = self._experiment.config.checkpoint.keep
+        self._folder.checkpoints.save(step, state.params, state._replace(params={}), notes, keep)
+
+    def _restore(self, folder: RunFolder, step: int, stage: int) -> TrainState:
+        params = self._experiment.network.shapes()
+        shapes = self._experiment.stages[stage].shapes(params)
+        rest = folder.checkpoints.restore(step, "state", shapes._replace(params={}))
+        return rest._replace(params=folder.checkpoints.restore(step, "params", shapes.params))
+
+    def _refuse_other_run(self, folder: RunFolder, last_step: int) -> None:
+        experiment = self._experiment
+        overshot = any(step > last_step for step in folder.checkpoints.steps())
+        if experiment.stages[-1].fixed_length or overshot:
+            refuse_changes(folder, experiment.config, also=("steps",))
+        for key, known in folder.fingerprints().items():
+            if experiment.fingerprints[key] != known:
+                raise JaxrlError(
+                    f"The problems from {key} are not those that the run in {folder.path} began "
+                    "with. Restore that data, or use a new --workdir."
+                )

@@ -1,0 +1,108 @@
+"""Runs the stages step by step: evaluating, logging, saving and stopping."""
+
+import contextlib
+import signal
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+
+from jaxrl.errors import JaxrlError
+from jaxrl.runtime import monitors
+from jaxrl.runtime.monitors import Monitor
+from jaxrl.runtime.process import deferred_signals
+from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.training import summaries
+from jaxrl.training.experiment import Experiment
+from jaxrl.training.journal import Journal
+from jaxrl.training.schema import storable
+from jaxrl.training.state import TrainState
+from jaxrl.training.step import train_step
+
+
+def run_loop(
+    experiment: Experiment, folder: RunFolder | None, watchers: Sequence[Monitor] = ()
+) -> tuple[TrainState, list[dict[str, Any]]]:
+    """Trains from the folder's latest checkpoint to the end. Returns the state and the metrics."""
+    config, stages, spans = experiment.config, experiment.stages, experiment.spans
+    first, last = min(spans[0].start, 0), spans[-1].stop - 1
+    journal = Journal(experiment, folder)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(jax.set_mesh(experiment.mesh))
+        if resumed := journal.open(last):
+            first, state = resumed[0] + 1, resumed[1]
+            experiment.note(f"Resuming after step {first - 1} of {last}.")
+        watchers = [
+            *watchers,
+            *(
+                stack.enter_context(contextlib.closing(m))
+                for m in _monitors(experiment, folder, first)
+            ),
+        ]
+        index = _stage_at(spans, first - 1 if resumed else first)
+        if not resumed:
+            state = stages[index].begin(experiment.initial_params())
+        signals = stack.enter_context(deferred_signals())
+
+        for step in range(first, last + 1):
+            if index != (index := _stage_at(spans, step)):
+                params, state = state.params, None  # type: ignore[assignment]
+                state = stages[index].begin(params)
+            line, episodes = {"step": step}, []
+            if step:
+                stage = stages[index]
+                rate = float(stage.learning_rate(spans[index].index(step)))
+                with _saving_on_error(journal, index, state, step > spans[index].start):
+                    state, metrics, episodes = train_step(experiment, stage, state, step, rate)
+                line |= {"stage": stage.name, **metrics}
+            if step == last or experiment.evaluates_at(step):
+                line |= experiment.evaluate(state.params, step)
+            journal.record(line, summaries.transcripts(episodes, step, config.log.samples))
+            for watcher in watchers:
+                watcher.record(line)
+            every = config.checkpoint.every
+            if signals or step == last or (every and step % every == 0):
+                journal.save(index, state)
+                if signals and step < last:
+                    _stop(signals[0], step, folder)
+    return state, journal.lines
+
+
+def _stage_at(spans: Sequence[range], step: int) -> int:
+    return next(
+        (index for index, span in enumerate(spans) if span and step < span.stop), len(spans) - 1
+    )
+
+
+@contextlib.contextmanager
+def _saving_on_error(
+    journal: Journal, index: int, state: TrainState, mid_stage: bool
+) -> Iterator[None]:
+    """Keeps the finished steps when, say, a reward raises, unless an update has begun."""
+    try:
+        yield
+    except JaxrlError:
+        if mid_stage and not any(leaf.is_deleted() for leaf in jax.tree.leaves(state)):
+            journal.save(index, state)
+        raise
+
+
+def _stop(number: int, step: int, folder: RunFolder | None) -> None:
+    resume = f" Go on with: jaxrl train --workdir={folder.path}" if folder else ""
+    monitors.say(f"Stopped after step {step}.{resume}")
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def _monitors(experiment: Experiment, folder: RunFolder | None, first: int) -> Iterator[Monitor]:
+    log = experiment.config.log
+    if log.progress:
+        names = (stage.name for stage in experiment.stages)
+        yield monitors.Progress(dict(zip(names, experiment.spans, strict=True)))
+    if folder is None:
+        if log.tensorboard or log.wandb:
+            raise JaxrlError("log.tensorboard and log.wandb need a workdir to keep their files in.")
+        return
+    if log.tensorboard:
+        yield monitors.TensorBoard(folder.path, first)
+    if log.wandb:
+        yield monitors.WeightsAndBiases(folder.path, log.wandb, storable(experiment.config))

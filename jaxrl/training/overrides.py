@@ -1,0 +1,48 @@
+"""Changing a config by dotted key, as flags and recipes do."""
+
+import ast
+import json
+import re
+from typing import Any
+
+from jaxrl.errors import JaxrlError
+from jaxrl.training.schema import PIECE_SETS, PIECES
+
+_STAGE = re.compile(r"stages(?:\[(\d+)\]|\.(\d+))\.(.+)")
+
+
+def assign(config: dict[str, Any], key: str, value: Any, *, from_text: bool = False) -> None:
+    """Sets a key of a plain config. Whether it exists is checked when the config is resolved."""
+    if found := _STAGE.fullmatch(key):
+        stages, index = config.get("stages", []), int(found[1] or found[2])
+        if index >= len(stages):
+            raise JaxrlError(f"Cannot set {key}: the config has {len(stages)} earlier stage(s).")
+        return assign(stages[index], found[3], value, from_text=from_text)
+    *parents, name = key.split(".")
+    node = config
+    for depth, parent in enumerate(parents, 1):
+        path = ".".join(parents[:depth])
+        if not isinstance(node.setdefault(parent, {}), dict):
+            if path not in PIECES and path.rpartition(".")[0] not in PIECE_SETS:
+                raise JaxrlError(f"Cannot set {key}: {path} is one value, with no keys under it.")
+            node[parent] = {"name": node[parent]}
+        node = node[parent]
+    old = node.get(name)
+    if from_text and not (isinstance(old, str) and key not in PIECES):
+        value = _parse(value)
+    if key == "optimizer" and isinstance(old, dict) and "learning_rate" in old:
+        # Trying another optimizer should not quietly change the learning rate too.
+        replacement = value if isinstance(value, dict) else {"name": value}
+        value = {"learning_rate": old["learning_rate"], **replacement}
+    node[name] = value
+    return None
+
+
+def _parse(text: str) -> Any:
+    """JSON, or else a Python literal, or else the text itself."""
+    for parser in (json.loads, ast.literal_eval):
+        try:
+            return parser(text)
+        except (ValueError, SyntaxError):
+            pass
+    return text

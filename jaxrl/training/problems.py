@@ -1,0 +1,102 @@
+"""From the config's data or task to checked, tokenized prompts."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxrl import pieces
+from jaxrl.episode import Prompt
+from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.models.folder import ModelFolder
+from jaxrl.problem import Problem, Task
+from jaxrl.tasks import TASKS
+from jaxrl.tasks.layouts import load_problems
+from jaxrl.tasks.split import hold_out, prompt_digest
+
+
+def read_problems(data: ConfigDict, path: str, split: str) -> Sequence[Problem]:
+    columns = {key: value for key, value in data.items() if key.endswith("_column")}
+    return load_problems(path, split=split, subset=data.subset, **columns)
+
+
+def load_task(config: ConfigDict, note: Callable[[str], None]) -> Task:
+    data = config.data
+    found = (
+        read_problems(data, data.path, data.split)
+        if data.path
+        else pieces.build(config.task, TASKS)()
+    )
+    train = found.train if isinstance(found, Task) else list(found)
+    if not train or not all(isinstance(problem, Problem) for problem in train):
+        raise JaxrlError(
+            "The task must return a jaxrl.Task, or a list of jaxrl.Problem, to train on."
+        )
+    if data.eval_path or data.eval_split:
+        if not data.eval_path and "." in data.path.rpartition("/")[2] and ":" not in data.path:
+            raise JaxrlError(
+                "A file has no splits. Set data.eval_path in place of data.eval_split."
+            )
+        heldout = read_problems(data, data.eval_path or data.path, data.eval_split or data.split)
+        trained = set(map(prompt_digest, train))
+        if leaked := sum(prompt_digest(problem) in trained for problem in heldout):
+            note(f"Warning: {leaked} of {len(heldout)} evaluation prompts are also trained on.")
+        return Task(train, heldout)
+    return found if isinstance(found, Task) else hold_out(train, data.holdout, data.holdout_limit)
+
+
+def fingerprint(problems: Sequence[Problem]) -> str:
+    digest = hashlib.sha256()
+    for p in problems:
+        fields = [p.prompt, p.answer, p.source, p.solution, p.columns]
+        digest.update(json.dumps(fields, default=str).encode())
+    return digest.hexdigest()
+
+
+def make_prompts(
+    problems: Sequence[Problem],
+    model: ModelFolder,
+    data: ConfigDict,
+    new_tokens: int,
+    note: Callable[[str], None],
+) -> list[Prompt]:
+    """Tokenizes every prompt now, so that none fails after hours of training. None is ever cut."""
+    context = model.architecture.max_positions
+    limit = min(context - new_tokens, data.max_prompt_tokens or context)
+    prompts: list[Prompt] = []
+    for problem in problems:
+        problem = _as_asked(problem, data)
+        where = problem.origin or f"The problem {excerpt(problem.prompt, 40)}"
+        try:
+            ids = np.array(model.tokenizer.encode_prompt(problem.prompt), np.int32)
+        except (JaxrlError, TypeError) as error:
+            raise JaxrlError(f"{where}: {error}") from error
+        if not len(ids) or ids.max() >= model.architecture.vocabulary:
+            raise JaxrlError(f"{where}: the prompt is empty, or has a token that the model lacks.")
+        if len(ids) <= limit:
+            prompts.append(Prompt(problem, ids, len(prompts)))  # type: ignore[arg-type]
+        elif data.overlong == "refuse":
+            why = f"a context of {context} less rollout.max_new_tokens of {new_tokens}"
+            why = "data.max_prompt_tokens" if limit == data.max_prompt_tokens else why
+            raise JaxrlError(
+                f"{where}: the prompt is too long, at {len(ids)} tokens where the limit is {limit} "
+                f"({why}). Shorten it, or skip such prompts with --config.data.overlong=skip."
+            )
+    if skipped := len(problems) - len(prompts):
+        if not prompts:
+            raise JaxrlError(f"Every prompt is too long for the limit of {limit} tokens.")
+        note(f"Skipped {skipped} of {len(problems)} prompts for being over {limit} tokens.")
+    return prompts
+
+
+def _as_asked(problem: Problem, data: ConfigDict) -> Problem:
+    if not (data.chat or data.system):
+        return problem
+    prompt = problem.prompt
+    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if data.system and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": data.system}, *messages]
+    return dataclasses.replace(problem, prompt=messages)

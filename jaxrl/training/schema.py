@@ -1,0 +1,201 @@
+"""Checks a config at every level and fills in its defaults."""
+
+import inspect
+import math
+import numbers
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxrl import pieces
+from jaxrl.advantages import ADVANTAGES
+from jaxrl.curricula import CURRICULA
+from jaxrl.errors import JaxrlError, excerpt, unknown
+from jaxrl.objectives import NORMALIZERS, TERMS
+from jaxrl.rewards import REWARDS
+from jaxrl.rewards.shaping import SHAPING
+from jaxrl.rollouts import ROLLOUTS
+from jaxrl.selection import GATES
+from jaxrl.tasks import TASKS
+from jaxrl.training.defaults import as_config, run_defaults, stage_defaults
+from jaxrl.training.optimizers import CLIPS, OPTIMIZERS, SCHEDULES
+
+# The keys that hold one piece, and those that hold any number, each under a name of the user's.
+PIECES: dict[str, Any] = {
+    "task": TASKS,
+    "reward": REWARDS,
+    "curriculum": CURRICULA,
+    "rollout.method": ROLLOUTS,
+    "advantage": ADVANTAGES,
+    "normalizer": NORMALIZERS,
+    "optimizer": OPTIMIZERS,
+    "schedule": SCHEDULES,
+    "clip": CLIPS,
+}
+PIECE_SETS: dict[str, Any] = {"shaping": SHAPING, "selection.gates": GATES, "loss": TERMS}
+
+# Settings that every piece of a kind has, whether or not its function names them.
+_SHARED_SETTINGS = {"loss": {"weight": 1.0}, "optimizer": {"learning_rate": 1e-6}}
+_CHOICES = {
+    "model.dtype": ("auto", "float32", "bfloat16"),
+    "data.overlong": ("refuse", "skip"),
+    "kernels": ("auto", "xla", "pallas"),
+}
+_ITEMS = {"rollout.stop_ids": 0, "rollout.stop_strings": ""}
+_POSITIVE = {
+    *("model.builtin.width", "model.builtin.heads", "data.holdout", "data.holdout_limit"),
+    *("rollout.prompts", "rollout.group", "rollout.max_new_tokens", "rollout.top_p"),
+    *("selection.rounds", "learner.epochs", "learner.minibatches", "learner.micro_tokens"),
+    *("sampler.slots", "checkpoint.keep"),
+}
+_SIGNED = {"mesh.data", "mesh.fsdp", "mesh.tensor", "eval.correct_at"}
+_AT_MOST = {"rollout.top_p": 1, "data.holdout": 1, "seed": 2**31 - 1}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+def plain(value: Any) -> Any:
+    """A copy made of dicts and lists."""
+    if isinstance(value, ConfigDict | Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def resolve(config: Any) -> ConfigDict:
+    """Returns a complete, checked copy of a config."""
+    given = plain(config)
+    if not isinstance(given, dict):
+        raise JaxrlError(f"A config is a ConfigDict or a dict, not {excerpt(config)}.")
+    resolved = _section(given, run_defaults() | stage_defaults(), "", "")
+    for section, key in (("model", "path"), ("data", "path"), ("data", "eval_path")):
+        # The run must find its files again from any folder.
+        if resolved[section][key] and (path := Path(resolved[section][key]).expanduser()).exists():
+            resolved[section][key] = str(path.absolute())
+    return as_config(resolved)
+
+
+def _section(given: Any, defaults: dict[str, Any], stage: str, path: str) -> dict[str, Any]:
+    """`path` is a key within a stage, and `stage` is what messages put before it."""
+    _require_mapping(given, stage + path.rstrip("."))
+    for name in given.keys() - defaults:
+        nearby = flatten(defaults, stage + path).keys() | {stage + path + key for key in defaults}
+        raise unknown("config key", next(iter(flatten({name: given[name]}, stage + path))), nearby)
+    return {
+        name: _entry(given.get(name, default), default, stage, path + name)
+        for name, default in defaults.items()
+    }
+
+
+def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
+    where, shared = stage + key, _SHARED_SETTINGS.get(key, {})
+    if key in PIECES:
+        return _piece(value, PIECES[key], shared, where)
+    if key in PIECE_SETS:
+        _require_mapping(value, where)
+        for name, spec in value.items():
+            if isinstance(spec, dict) and "name" not in spec and name not in default:
+                known = [f"{where}.{other}" for other in {*value, *default} - {name}]
+                raise unknown("config key", f"{where}.{name}", known)
+        return {n: _piece(p, PIECE_SETS[key], shared, f"{where}.{n}") for n, p in value.items()}
+    if isinstance(default, dict):
+        return _section(value, default, stage, key + ".")
+    if key == "stages":
+        listed = _typed(value, [], where)
+        return [_section(s, stage_defaults(), f"stages[{i}].", "") for i, s in enumerate(listed)]
+    if key in _ITEMS:
+        items = [
+            _typed(item, _ITEMS[key], where)
+            for item in (value if isinstance(value, list) else [value])
+        ]
+        if "" in items:
+            raise JaxrlError(f"{where} holds an empty string, which would stop every completion.")
+        return items
+    value = _typed(value, default, where)
+    if key in _CHOICES and value not in _CHOICES[key]:
+        raise unknown(where, value, _CHOICES[key])
+    if not isinstance(value, str) and key not in _SIGNED:
+        if value < 0 or (value == 0 and key in _POSITIVE):
+            least = "above 0" if key in _POSITIVE else "0 or more"
+            raise JaxrlError(f"{where} must be {least}, not {value}.")
+        if value > _AT_MOST.get(key, math.inf):
+            raise JaxrlError(f"{where} must be at most {_AT_MOST[key]}, not {value}.")
+    return value
+
+
+def _require_mapping(value: Any, where: str) -> None:
+    if not isinstance(value, dict):
+        raise JaxrlError(f"{where} is a group of keys, and cannot be {excerpt(value)}.")
+
+
+def _typed(value: Any, example: Any, where: str) -> Any:
+    """Returns `value` in the type of `example`."""
+    kind = type(example)
+    if kind is str and isinstance(value, Path):
+        return str(value)
+    if kind in (int, float):
+        number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if number and math.isfinite(value) and kind(value) == value:
+            return kind(value)
+    elif isinstance(value, kind):
+        return value
+    raise JaxrlError(f"{where} must be {_KINDS.get(kind, 'a list')}, not {excerpt(value)}.")
+
+
+def _piece(
+    spec: Any, library: pieces.Library, shared: dict[str, Any], where: str
+) -> dict[str, Any]:
+    settings = dict(spec) if isinstance(spec, dict) else {"name": spec}
+    name = settings.pop("name", None)
+    function = pieces.resolve(name, library, where)
+    parameters = inspect.signature(function).parameters
+    defaults = shared | {
+        key: parameter.default
+        for key, parameter in parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and type(parameter.default) in _KINDS
+    }
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for key in settings.keys() - parameters - shared.keys():
+            raise JaxrlError(
+                f"{unknown('config key', f'{where}.{key}', _settable(parameters, shared, where))} "
+                f"To replace the piece along with its settings, use --config.{where}=NAME."
+            )
+    for key, default in defaults.items():
+        value = settings.get(key, default)
+        # A user's default of 1 may well stand for any number.
+        loose = name not in library and key not in shared
+        settings[key] = value if loose else _typed(value, default, f"{where}.{key}")
+    return {"name": name, **settings}
+
+
+def _settable(parameters: Mapping[str, Any], shared: dict[str, Any], where: str) -> list[str]:
+    optional = [key for key, p in parameters.items() if p.default is not p.empty]
+    return [f"{where}.{key}" for key in {"name", *optional, *shared}]
+
+
+def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
+    """The leaves of a plain config, by the keys that flags use."""
+    leaves = {}
+    for name, value in tree.items():
+        if name == "stages" and not prefix and isinstance(value, list):
+            for index, stage in enumerate(value):
+                leaves |= flatten(stage, f"stages[{index}].")
+        elif isinstance(value, dict) and value:
+            leaves |= flatten(value, f"{prefix}{name}.")
+        else:
+            leaves[f"{prefix}{name}"] = value
+    return leaves
+
+
+def storable(value: Any) -> Any:
+    """A config as config.json holds it, with functions by name."""
+    value = plain(value)
+    if isinstance(value, dict):
+        return {key: storable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [storable(item) for item in value]
+    if isinstance(value, str | int | float | None):
+        return value
+    return str(value) if isinstance(value, Path) else pieces.label(value)

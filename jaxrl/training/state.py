@@ -1,0 +1,23 @@
+"""Everything that changes as a run goes on."""
+
+from typing import Any, NamedTuple
+
+from jaxrl.models.transformer import Params
+
+
+class TrainState(NamedTuple):
+    """One tree of sharded arrays. With the seed and the step, it decides all that follows.
+
+    Attributes:
+        params: The policy's float32 master weights.
+        reference: The weights that the stage began with, if a piece reads "ref_logp".
+        shaping: The state of each shaping reward, by name.
+        failures: How many updates in a row were skipped for a loss that was not finite.
+    """
+
+    params: Params
+    reference: Params | None
+    optimizer: Any
+    curriculum: Any
+    shaping: dict[str, Any]
+    failures: Any

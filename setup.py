@@ -1,0 +1,60 @@
+"""Packaging. The configs are installed inside the package, as `jaxrl.configs`."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+EXTRAS = {
+    "tpu": ["jax[tpu]"],
+    "cuda": ["jax[cuda13]"],
+    "datasets": ["datasets>=4.0"],
+    "tensorboard": ["tensorboardX>=2.6"],
+    "wandb": ["wandb>=0.19"],
+    # Only the checks against transformers use these.
+    "parity": ["torch==2.13.0", "transformers>=5.0"],
+}
+EXTRAS["dev"] = [
+    *EXTRAS["datasets"],
+    *EXTRAS["tensorboard"],
+    "import-linter",
+    "ipykernel",
+    "mypy",
+    "nbclient",
+    "pytest",
+    "pytest-xdist",
+    "ruff",
+]
+
+setup(
+    name="jaxrl",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "jaxrl/__init__.py").read_text())[0],
+    description="Reinforcement-learning post-training of language models, in JAX",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["jaxrl", "jaxrl.*"]), "jaxrl.configs"],
+    package_dir={"jaxrl": "jaxrl", "jaxrl.configs": "configs"},
+    install_requires=[
+        "chex>=0.1.90",
+        "flax>=0.12.8",
+        "huggingface-hub>=0.34",
+        "jax>=0.10.2",
+        "jinja2>=3.1.6",
+        "math-verify>=0.9",
+        "matplotlib>=3.8",
+        "ml-collections>=1.1",
+        "numpy>=2.0",
+        "optax>=0.2.6",
+        "orbax-checkpoint>=0.12",
+        "pyarrow>=16",
+        "safetensors>=0.6",
+        "sentencepiece>=0.2.1",
+        "tensorflow-datasets>=4.9.9",
+        "tokenizers>=0.21,<1",  # Version 1 has another interface.
+        "tqdm>=4.66",
+    ],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["jaxrl = jaxrl.cli.main:main"]},
+)
