@@ -6,6 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+_FEW_ROWS = 64
+
+# For the jitted functions that do most of the work. XLA uses half of an AVX-512 register unasked.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
 
 def einsum(equation: str, a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:
     # Accelerators round float32 operands unless they are told not to.
@@ -29,13 +34,24 @@ def project_gradients(
     x: jax.Array, weight: jax.Array, cotangent: jax.Array, dtype: DTypeLike
 ) -> tuple[jax.Array, jax.Array]:
     """The float32 gradients of `project` for x[N, in] and weight[out, in]."""
-    return einsum("no,oi->ni", cotangent, weight, dtype), einsum("no,ni->oi", cotangent, x, dtype)
+    cotangent = cotangent.astype(dtype)
+    # On a CPU, XLA has no bfloat16 kernel for a transposed left operand.
+    transposed = cotangent.T if jnp.dtype(dtype) == jnp.float32 else _laid_out(cotangent.T)
+    return einsum("no,oi->ni", cotangent, weight, dtype), einsum("on,ni->oi", transposed, x, dtype)
+
+
+def _laid_out(x: jax.Array) -> jax.Array:
+    """On a CPU, keeps XLA from folding a transpose into the product that follows."""
+    return jax.lax.platform_dependent(x, cpu=jax.lax.optimization_barrier, default=lambda x: x)
 
 
 # Autodiff alone would multiply the cotangent in float32 and then round the gradient to `dtype`:
 # the slower product and the coarser result.
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _project(x: jax.Array, weight: jax.Array, dtype: DTypeLike) -> jax.Array:
+    if len(x) <= _FEW_ROWS:
+        # A CPU repacks the right operand at every product, so the small one goes there.
+        return _laid_out(einsum("oi,in->on", weight, _laid_out(x.T), dtype)).T
     return einsum("ni,oi->no", x, weight, dtype)
 
 

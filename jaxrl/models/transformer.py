@@ -156,8 +156,10 @@ class Transformer(nn.Module):
                 layer = Layer(arch, self.dtype, name=f"layers_{index}")
                 x, caches[index] = layer(x, layout, rotations, window, caches[index])
         else:
+            # Even without `remat`, only the projections are kept: the rest is cheap to redo.
+            kept = None if self.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
             stack = nn.scan(
-                nn.remat(Layer, prevent_cse=False) if self.remat else Layer,
+                nn.remat(Layer, prevent_cse=False, policy=kept),
                 variable_axes={"params": 0},
                 split_rngs={"params": True},
                 in_axes=(nn.broadcast, nn.broadcast, 0, 0),

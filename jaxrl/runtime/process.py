@@ -1,9 +1,7 @@
 """What this process runs on, what it has used, and how it is asked to stop."""
 
 import contextlib
-import ctypes
 import functools
-import platform
 import resource
 import signal
 import sys
@@ -12,14 +10,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-
-def keep_freed_memory() -> None:
-    """Has glibc keep large blocks. Otherwise XLA's temporaries are paged in anew at every call."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def product_dtype(name: str) -> str:

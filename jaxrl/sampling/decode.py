@@ -8,7 +8,7 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
-from jaxrl.kernels.products import project
+from jaxrl.kernels.products import COMPILER_OPTIONS, project
 from jaxrl.kernels.softmax_tiles import MASKED
 from jaxrl.models.attention import Decode, Prefill
 from jaxrl.models.transformer import Params, Transformer, output_matrix, run
@@ -78,7 +78,12 @@ def _placed(cache: Any) -> Any:
     )
 
 
-@functools.partial(jax.jit, static_argnames=("network", "decoding"), donate_argnames="caches")
+@functools.partial(
+    jax.jit,
+    static_argnames=("network", "decoding"),
+    donate_argnames="caches",
+    compiler_options=COMPILER_OPTIONS,
+)
 def decode(
     network: Transformer,
     decoding: Decoding,

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 
 from jaxrl.batch import Batch
 from jaxrl.episode import Source
+from jaxrl.kernels.products import COMPILER_OPTIONS
 from jaxrl.models.scoring import Block, score
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.runtime import mesh as meshes
@@ -77,7 +78,7 @@ def placed(mesh: Mesh, tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, meshes.shardings(mesh, tree))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3, 4))
+@functools.partial(jax.jit, static_argnums=(0, 3, 4), compiler_options=COMPILER_OPTIONS)
 def _score(
     network: Transformer, params: Params, block: Block, temperature: float, kernels: str
 ) -> jax.Array:
@@ -97,7 +98,7 @@ def _zeros(mesh: Mesh, params: Params) -> Params:
 _norm = jax.jit(optax.tree.norm)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1, compiler_options=COMPILER_OPTIONS)
 def _accumulate(
     learner: Learner, total: Params, params: Params, block: Block, shares: Any, columns: Any
 ) -> tuple[Params, Any]:

@@ -119,6 +119,7 @@ def _learn(
                 failures = 0
             else:
                 finite, failures, skipped = failures + 1 < _MOST_FAILURES, failures + 1, skipped + 1
+            del gradient  # Before the next minibatch makes its own.
             if not finite:
                 raise JaxrlError(
                     "Training diverged: the loss or the update is not finite, and no checkpoint "

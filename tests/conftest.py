@@ -1,0 +1,49 @@
+"""Keeps the tests quick and off the network, and picks the slow ones that CI runs."""
+
+import os
+import random
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample",
+        type=int,
+        help="keep the demos of changed recipes, and this many other tests, chosen by the commit",
+    )
+
+
+def pytest_configure(config):
+    # Compiling is most of the cost, so the workers and their subprocesses share the results.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="jaxrl-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+def _git(*words):
+    return subprocess.run(["git", *words], capture_output=True, text=True).stdout
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (count := config.getoption("--sample")) is None:
+        return
+    from jaxrl.recipes import RECIPES
+
+    recent = _git("log", "-20", "--format=", "--name-only").split()
+    changed = {
+        f"test_demo[{name}]"
+        for name, recipe in RECIPES.items()
+        if recipe.changes.__module__.replace(".", "/") + ".py" in recent
+    }
+    rest = [item for item in items if item.name not in changed]
+    drawn = random.Random(_git("rev-parse", "HEAD")).sample(rest, min(count, len(rest)))
+    items[:] = [item for item in items if item.name in changed or item in drawn]

@@ -1,0 +1,113 @@
+"""Small models, batches and runs for the tests."""
+
+import dataclasses
+import json
+import os
+import re
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import jaxrl
+from jaxrl.batch import collate
+from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
+from jaxrl.models import builtin
+from jaxrl.training.overrides import assign
+from jaxrl.training.schema import plain
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+TINY = str(TESTS / "tiny_config.py")
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def shared_file(name):
+    """A file of outside data, which is kept beside the checkout and never in it."""
+    path = Path(os.environ.get("JAXRL_TEST_DATA", ROOT.parent / "shared" / "data")) / name
+    if not path.exists():
+        pytest.skip(f"{name} is not here; set JAXRL_TEST_DATA to its folder")
+    return path
+
+
+def tiny_config(recipe=(), **settings):
+    """Settings are dotted keys with __ for the dots."""
+    config = plain(jaxrl.load_config(TINY, recipe))
+    for key, value in settings.items():
+        assign(config, key.replace("__", "."), value)
+    return config
+
+
+def command(*words, env=None, cwd=None, check=True):
+    result = subprocess.run(
+        [sys.executable, "-m", "jaxrl", *map(str, words)],
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        cwd=cwd,
+    )
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def repeatable(lines):
+    """Metrics without times and compile counts."""
+    return [
+        {k: v for k, v in line.items() if not re.search("seconds|compiles", k)} for line in lines
+    ]
+
+
+def episode(prompt=(1, 2), ids=(3,), reward=0.0, group=0, finish=Finish.STOPPED, problem=None):
+    asked = Prompt(problem or jaxrl.Problem("?"), list(prompt), group)
+    spans = [Span(Source.POLICY, list(ids))]
+    return Episode(asked, group, spans, "", finish, Verdict(reward))
+
+
+def batch_of(*groups):
+    """One-token completions with the given rewards, a list for each group."""
+    rows = [episode(reward=r, group=g) for g, rewards in enumerate(groups) for r in rewards]
+    return collate(rows, budget=1)
+
+
+def seeded_tensor(name, shape):
+    values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+    return (0.3 * values + ("norm" in name)).astype(np.float32)
+
+
+def write_model(folder, config, shapes):
+    """A model folder with seeded weights, and the byte tokenizer."""
+    folder.mkdir(parents=True, exist_ok=True)
+    builtin.write_description(folder, layers=1, width=8, heads=1)
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = {name: seeded_tensor(name, shape) for name, shape in shapes.items()}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+def goldens():
+    return json.loads((TESTS / "data" / "transformers_logprobs.json").read_text())
+
+
+def family_folder(folder, family="llama", **changes):
+    golden = goldens()[family]
+    return write_model(folder, golden["config"] | changes, golden["shapes"])
+
+
+def sampler_of(model, slots=64, tokenizer=None):
+    from jaxrl.sampling.sampler import Sampler
+
+    sampler = Sampler(model._network, model.tokenizer, model._mesh, slots)
+    return dataclasses.replace(sampler, tokenizer=tokenizer) if tokenizer else sampler

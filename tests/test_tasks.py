@@ -1,0 +1,66 @@
+import itertools
+
+import pytest
+
+import jaxrl
+from jaxrl.rewards import REWARDS
+from jaxrl.tasks.digits import add_numbers
+from jaxrl.tasks.knights_knaves import knights_knaves, solutions
+from jaxrl.training.problems import load_task
+from jaxrl.training.schema import resolve
+
+
+def holds(statement, knights):
+    match statement:
+        case ("knight" | "knave" as role, person):
+            return knights[person] == (role == "knight")
+        case ("not", inner):
+            return not holds(inner, knights)
+    left, right = (holds(part, knights) for part in statement[1:])
+    return {
+        "and": left and right,
+        "or": left or right,
+        "implies": left <= right,
+        "iff": left == right,
+    }[statement[0]]
+
+
+def test_a_published_puzzle():
+    statements = [
+        ("and", ("knave", 2), ("knave", 1)),
+        ("iff", ("knave", 0), ("knight", 2)),
+        ("or", ("knight", 1), ("knave", 0)),
+    ]
+    assert solutions(statements) == [(False, True, True)]
+
+
+def test_puzzles_are_distinct_and_have_the_one_stated_solution():
+    task = knights_knaves(fewest=2, most=7, train=20, heldout=5)
+    problems = [*task.train, *task.heldout]
+    assert len({problem.columns["statements"] for problem in problems}) == 150
+    for problem in problems:
+        statements = problem.columns["statements"]
+        (knights,) = (
+            roles
+            for roles in itertools.product([False, True], repeat=len(statements))
+            if all(holds(said, roles) == role for said, role in zip(statements, roles, strict=True))
+        )
+        assert tuple(line.endswith("knight") for line in problem.answer.splitlines()) == knights
+        assert REWARDS["auto"](problem.solution, problem.answer)["reward"] == 3
+
+
+def test_asking_for_more_puzzles_than_exist_is_refused():
+    with pytest.raises(jaxrl.JaxrlError, match="different puzzles with 2 people"):
+        knights_knaves(fewest=2, most=2, train=400, heldout=0)
+
+
+def test_the_quickstart_holds_out_enough_and_trains_on_none_of_it():
+    task = load_task(resolve(jaxrl.load_config("quickstart")), print)
+    held = {problem.prompt for problem in task.heldout}
+    assert len(held) >= 500 and not held & {problem.prompt for problem in task.train}
+    assert all(p.answer == p.prompt[-2::-1] and p.solution is None for p in task.train)
+
+
+def test_sums_are_right():
+    for problem in add_numbers(train=50, heldout=0).train:
+        assert sum(map(int, problem.prompt.rstrip("=").split("+"))) == int(problem.answer)
