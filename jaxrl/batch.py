@@ -76,8 +76,9 @@ def bucket(length: int) -> int:
 
 def collate(episodes: Sequence[Episode], budget: int) -> Batch:
     """Lays episodes out as rows, with full weight on the actions of each."""
-    lengths = [len(e.prompt.ids) + sum(len(span.ids) for span in e.spans) for e in episodes]
-    shape = (len(episodes), bucket(max(lengths)))
+    # The buckets that the sampler and the learner use, so that a new T brings nothing else new.
+    before = bucket(max(len(e.prompt.ids) for e in episodes) - 1) + 1
+    shape = (len(episodes), before + bucket(max(len(e.ids) for e in episodes)))
     tokens, turn = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
     source, logp = np.zeros(shape, np.int8), np.zeros(shape, np.float32)
     prefix_of: dict[tuple[int, bytes], int] = {}

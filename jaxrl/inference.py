@@ -75,7 +75,7 @@ class Model:
         return sampler.generate(self.params, [ids], 1, decoding, jax.random.key(seed))[0].text
 
     def export(self, output: str | os.PathLike[str], dtype: str = "float32") -> None:
-        """Writes a Hugging Face folder. float32 keeps the small updates that bfloat16 rounds off."""
+        """Writes a Hugging Face folder. float32 keeps small updates that bfloat16 rounds off."""
         self._folder.export(self.params, Path(output).expanduser(), dtype)
 
 

@@ -1,10 +1,11 @@
 import itertools
+import re
 
 import pytest
 
 import jaxrl
 from jaxrl.rewards import REWARDS
-from jaxrl.tasks.digits import add_numbers
+from jaxrl.tasks.digits import reverse_digits, smallest_number
 from jaxrl.tasks.knights_knaves import knights_knaves, solutions
 from jaxrl.training.problems import load_task
 from jaxrl.training.schema import resolve
@@ -58,9 +59,14 @@ def test_the_quickstart_holds_out_enough_and_trains_on_none_of_it():
     task = load_task(resolve(jaxrl.load_config("quickstart")), print)
     held = {problem.prompt for problem in task.heldout}
     assert len(held) >= 500 and not held & {problem.prompt for problem in task.train}
-    assert all(p.answer == p.prompt[-2::-1] and p.solution is None for p in task.train)
+    for problem in task.train:
+        assert problem.answer == "".join(d for d in "0123456789" if d in problem.prompt)
 
 
-def test_sums_are_right():
-    for problem in add_numbers(train=50, heldout=0).train:
-        assert sum(map(int, problem.prompt.rstrip("=").split("+"))) == int(problem.answer)
+def test_reversals_are_right():
+    assert all(p.answer == p.prompt[-2::-1] for p in reverse_digits(train=20).train)
+
+
+def test_smallest_numbers_are_right():
+    for problem in smallest_number(longest=5, train=20, heldout=0).train:
+        assert problem.answer == min(re.findall(r"\d\d", problem.prompt))

@@ -59,21 +59,23 @@ def test_sentencepiece(tmp_path):
     model = io.BytesIO()
     text = ["the cat sat on the mat", "a dog and a frog"] * 20
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(text), model_writer=model, vocab_size=24, minloglevel=2
+        sentence_iterator=iter(text), model_writer=model, vocab_size=20, minloglevel=2
     )
     (tmp_path / "tokenizer.model").write_bytes(model.getvalue())
-    write_settings(tmp_path, added_tokens_decoder={"24": {"content": "<turn>"}}, legacy=True)
+    write_settings(tmp_path, added_tokens_decoder={"20": {"content": "<turn>"}}, legacy=True)
     library = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     tokenizer, cat = Tokenizer(tmp_path), library.encode("the cat")
     assert tokenizer.encode_prompt("the cat") == [1, *cat]
     assert tokenizer.encode_prompt([{"role": "user", "content": "<turn>the cat"}]) == [
         1,
-        24,
+        20,
         *cat,
         2,
     ]
-    assert tokenizer.decode([*cat, 24]) == "the cat<turn>"
+    assert tokenizer.decode([*cat, 20]) == "the cat<turn>"
     assert tokenizer.stop_ids == (2,)
+    write_settings(tmp_path, legacy=False)
+    assert library.id_to_piece(Tokenizer(tmp_path).encode("</s>cat")[1])[0] == "c"
 
 
 def test_templates_have_their_usual_helpers():

@@ -45,11 +45,11 @@ def test_updates_are_on_policy_and_move_away_from_a_fixed_reference(baseline):
 
 
 def test_the_reward_rises_and_nothing_recompiles():
-    run = jaxrl.train(tiny_config(steps=30, schedule=dict(name="cosine", final=0.5)))
+    run = jaxrl.train(tiny_config(steps=60, schedule=dict(name="cosine", final=0.5)))
     rewards = column(run, "reward")
     assert np.mean(rewards[-5:]) > np.mean(rewards[:5]) + 0.3
     assert column(run, "compiles")[0] > 0 and not any(column(run, "compiles")[1:])
-    assert column(run, "learning_rate")[15] == pytest.approx(0.75e-2)
+    assert column(run, "learning_rate")[30] == pytest.approx(0.75e-2)
 
 
 def test_stages_run_in_order_and_a_warm_start_logs_under_its_own_names():

@@ -14,12 +14,12 @@ class DumpState(NamedTuple):
     """For each arm, a ring of its latest absolute advantages and its count of completions."""
 
     recent: jax.Array
-    count: jax.Array
+    seen: jax.Array
 
 
 def upper_bounds(state: DumpState, exploration: float) -> jax.Array:
-    learnability = state.recent.sum(-1) / jnp.clip(state.count, 1, state.recent.shape[-1])
-    bonus = jnp.sqrt(2 * jnp.log1p(state.count.sum()) / (state.count + 1))
+    learnability = state.recent.sum(-1) / jnp.clip(state.seen, 1, state.recent.shape[-1])
+    bonus = jnp.sqrt(2 * jnp.log1p(state.seen.sum()) / (state.seen + 1))
     return learnability + exploration * bonus
 
 
@@ -48,8 +48,8 @@ def dump(
         chex.assert_rank(arm, 1)
         chex.assert_equal_shape([arm, feedback.advantage, feedback.valid])
         member = (arm[:, None] == jnp.arange(arms)) & feedback.valid[:, None]
-        count = state.count + member.sum(0)
-        number = state.count[arm] + (member * member.cumsum(0)).sum(1) - 1
+        count = state.seen + member.sum(0)
+        number = state.seen[arm] + (member * member.cumsum(0)).sum(1) - 1
         # An arm with more completions than the window keeps only the last of them.
         kept = feedback.valid & (number >= count[arm] - window)
         slot = jnp.where(kept, number % window, window)

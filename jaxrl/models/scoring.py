@@ -4,6 +4,7 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
+from jaxrl.batch import Array
 from jaxrl.kernels.logprob import token_logprobs
 from jaxrl.models.attention import Branches, Prefill
 from jaxrl.models.transformer import Params, Transformer, output_matrix, run
@@ -19,9 +20,9 @@ class Block:
         tokens: i32[P, R, 1 + T], the prompt's last token and then the tokens to score.
     """
 
-    prefix: jax.Array
-    prefix_length: jax.Array
-    tokens: jax.Array
+    prefix: Array
+    prefix_length: Array
+    tokens: Array
 
 
 def hidden_states(network: Transformer, params: Params, block: Block) -> jax.Array:

@@ -192,7 +192,7 @@ def run(
 
 
 def output_matrix(params: Params) -> jax.Array:
-    return params.get("lm_head", params["embed_tokens"])["weight"]
+    return params["lm_head" if "lm_head" in params else "embed_tokens"]["weight"]
 
 
 def unroll(params: Params) -> Params:

@@ -57,12 +57,15 @@ class _SentencePiece:
 
     def __init__(self, path: Path, settings: Mapping[str, Any]):
         import sentencepiece
+        from sentencepiece import sentencepiece_model_pb2
 
         self._model = model = sentencepiece.SentencePieceProcessor(model_file=str(path))
         # Only the start of a text gets the leading space, unless the model asks for the old way.
-        self._continuing = sentencepiece.SentencePieceProcessor(model_file=str(path))
-        if not settings.get("legacy"):
-            self._continuing.override_normalizer_spec(add_dummy_prefix=False)
+        proto = vars(sentencepiece_model_pb2)["ModelProto"].FromString(path.read_bytes())
+        proto.normalizer_spec.add_dummy_prefix &= bool(settings.get("legacy"))
+        self._continuing = sentencepiece.SentencePieceProcessor(
+            model_proto=proto.SerializeToString()
+        )
         self._ids = {
             model.id_to_piece(index): index
             for index in range(len(model))

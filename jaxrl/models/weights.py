@@ -139,7 +139,7 @@ def save_weights(folder: Path, params: Params, dtype: Any, shard_bytes: int = 5 
     weight_map = {}
     for number, shard in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors" if shards[1:] else SINGLE_FILE
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for path, leaf in shard:
             names, stacked = _stored_names(path, leaf)
             values = np.ascontiguousarray(leaf).astype(dtype, copy=False)

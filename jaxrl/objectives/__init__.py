@@ -1,8 +1,9 @@
 """How a batch becomes a loss: per-token terms, and a normalizer that weighs the tokens."""
 
 from jaxrl.objectives import normalizers, terms
+from jaxrl.pieces import Library
 
-TERMS = {
+TERMS: Library = {
     "clipped_surrogate": terms.clipped_surrogate,
     "kl_penalty": terms.kl_penalty,
     "entropy_bonus": terms.entropy_bonus,

@@ -27,5 +27,5 @@ def seq_mean_token_mean(weights: jax.Array, budget: jax.Array) -> jax.Array:
 
 
 def fixed_length(weights: jax.Array, budget: jax.Array) -> jax.Array:
-    """Dr. GRPO's: by the token limit, so that a token's share does not depend on its row's length."""
+    """Dr. GRPO's: by the token limit, so that a token's share is the same in any row."""
     return _over(seq_mean_token_sum(weights, budget), budget[:, None])

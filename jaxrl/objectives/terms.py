@@ -47,7 +47,7 @@ def kl_estimate(logp: jax.Array, reference: jax.Array, estimator: str) -> jax.Ar
 def clipped_surrogate(
     tokens: Tokens, *, low: float = 0.2, high: float = 0.2, dual_clip: float = 0.0
 ) -> Term:
-    """PPO's objective. A `dual_clip` above 1 also caps the ratio where the advantage is negative."""
+    """PPO's objective. A `dual_clip` above 1 also caps the ratio under a negative advantage."""
     advantage = tokens.columns["advantage"]
     chex.assert_equal_shape([tokens.logp, advantage])
     ratio = jnp.exp(log_ratio(tokens.logp, tokens.columns["old_logp"]))

@@ -37,7 +37,8 @@ def dapo(config: Mapping[str, Any]) -> Settings:
 
 
 @recipe(
-    "Back to Basics: Revisiting REINFORCE Style Optimization for Learning from Human Feedback in LLMs"
+    "Back to Basics: Revisiting REINFORCE Style Optimization "
+    "for Learning from Human Feedback in LLMs"
 )
 def rloo(config: Mapping[str, Any]) -> Settings:
     """Each reward less the mean of the others in its group."""

@@ -5,6 +5,7 @@ runs out of time is replaced at once, without importing SymPy again.
 """
 
 import contextlib
+import dataclasses
 import json
 import logging
 import os
@@ -20,12 +21,17 @@ import sympy
 _SECONDS = 1.0
 _MEMORY_BYTES = 2**30
 _MOST_BITS = 10**6
+_USUAL = math_verify.LatexExtractionConfig(boxed_match_priority=0)
+# The caller has dealt with units. Left on, the m of 5m would be dropped as one.
+_EXTRACTION = dataclasses.replace(
+    _USUAL, normalization_config=dataclasses.replace(_USUAL.normalization_config, units=False)
+)
 
 
 def _parse(text: str) -> Any:
     found = math_verify.parse(
         f"\\boxed{{{text}}}",
-        [math_verify.LatexExtractionConfig(boxed_match_priority=0)],
+        [_EXTRACTION],
         fallback_mode="no_fallback",
         extraction_mode="first_match",
         parsing_timeout=None,
@@ -40,9 +46,9 @@ def _parse(text: str) -> Any:
 def _explodes(formula: Any) -> bool:
     """Whether a power is too large to compute. Inner powers are looked at first."""
     for part in sympy.postorder_traversal(formula):
-        if isinstance(part, sympy.Pow) and part.exp.is_number and part.base.is_number:
-            if abs(part.exp.evalf()) > _MOST_BITS and abs(part.base.evalf()) != 1:
-                return True
+        constant_power = isinstance(part, sympy.Pow) and part.is_number
+        if constant_power and abs(part.exp.evalf()) > _MOST_BITS and abs(part.base.evalf()) != 1:
+            return True
     return False
 
 

@@ -53,6 +53,7 @@ def final_answer_match(completion: str, answer: Any) -> bool:
 
 
 def integer_match(completion: str, answer: Any) -> dict[str, float]:
-    """1 if the completion is the answer. Also reports whether it is an integer at all."""
-    well_formed = bool(re.fullmatch(r"-?[0-9]+", completion.strip()))
-    return {"reward": exact_match(completion, answer), "well_formed": well_formed}
+    """1 for the answer, with or without a full stop. Also reports whether it is an integer."""
+    given = completion.strip().removesuffix(".")
+    well_formed = bool(re.fullmatch(r"-?[0-9]+", given))
+    return {"reward": exact_match(given, answer), "well_formed": well_formed}

@@ -15,7 +15,7 @@ _NAME = re.compile(r"step_(-?\d+)")
 
 
 def _named_leaves(tree: Any) -> dict[str, Any]:
-    """Paths are stable where the classes of optimizer states are not. Orbax takes no empty array."""
+    """Paths outlast the classes of optimizer states. Orbax takes no empty array."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)

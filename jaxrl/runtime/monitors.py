@@ -66,7 +66,7 @@ def _optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise JaxrlError(
-            f"log.{extra} needs {module}. Install the `{extra}` extra, or run `pip install {module}`."
+            f"log.{extra} needs {module}. Install it, or jaxrl's `{extra}` extra."
         ) from error
 
 

@@ -134,5 +134,5 @@ class RunFolder:
             return json.loads((self.path / name).read_text(encoding="utf-8"))
         except (OSError, ValueError) as error:
             raise JaxrlError(
-                f"{self.path} holds no readable run ({error}). Give the --workdir of a training run."
+                f"{self.path} holds no readable run ({error}). Give the --workdir of a run."
             ) from error

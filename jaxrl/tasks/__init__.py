@@ -5,7 +5,7 @@ A task is `function(**settings)`, returning a `Task`, or problems of which some 
 
 from jaxrl.errors import JaxrlError
 from jaxrl.problem import Task
-from jaxrl.tasks.digits import add_numbers, reverse_digits
+from jaxrl.tasks.digits import distinct_digits, reverse_digits, smallest_number
 from jaxrl.tasks.knights_knaves import knights_knaves
 
 
@@ -15,7 +15,8 @@ def none() -> Task:
 
 TASKS = {
     "none": none,
+    "distinct_digits": distinct_digits,
     "reverse_digits": reverse_digits,
-    "add_numbers": add_numbers,
+    "smallest_number": smallest_number,
     "knights_knaves": knights_knaves,
 }

@@ -7,31 +7,43 @@ from jaxrl.errors import JaxrlError
 from jaxrl.problem import Problem, Task
 
 
+def distinct_digits(
+    *, shortest: int = 3, longest: int = 12, train: int = 2000, heldout: int = 100, seed: int = 0
+) -> Task:
+    """List in order the digits that a string uses. `train` and `heldout` count per length."""
+    lengths = range(shortest, longest + 1)
+    return _strings(lambda digits: "".join(sorted(set(digits))), lengths, train, heldout, seed)
+
+
 def reverse_digits(
     *, shortest: int = 3, longest: int = 12, train: int = 2000, heldout: int = 100, seed: int = 0
 ) -> Task:
-    """Write a string of digits backwards. `train` and `heldout` count problems per length."""
+    """Write a string of digits backwards. `train` and `heldout` count per length."""
+    return _strings(lambda digits: digits[::-1], range(shortest, longest + 1), train, heldout, seed)
 
+
+def smallest_number(
+    *, shortest: int = 3, longest: int = 3, train: int = 5000, heldout: int = 500, seed: int = 0
+) -> Task:
+    """Name the smallest of some two-digit numbers. `train` and `heldout` count per list length."""
+
+    def problem(length: int, number: int) -> Problem:
+        *others, last = numbers = [10 + number // 90**place % 90 for place in range(length)]
+        prompt = f"The smallest of {', '.join(map(str, others))} and {last} is "
+        return Problem(prompt, str(min(numbers)), f"numbers_{length}")
+
+    counts = {length: 90**length for length in range(max(shortest, 2), longest + 1)}
+    return _enumerated(problem, counts, train, heldout, seed)
+
+
+def _strings(
+    solve: Callable[[str], str], lengths: range, train: int, heldout: int, seed: int
+) -> Task:
     def problem(length: int, number: int) -> Problem:
         digits = f"{number:0{length}}"
-        return Problem(f"{digits}=", digits[::-1], f"length_{length:02}")
+        return Problem(f"{digits}=", solve(digits), f"length_{length:02}")
 
-    counts = {length: 10**length for length in range(shortest, longest + 1)}
-    return _enumerated(problem, counts, train, heldout, seed)
-
-
-def add_numbers(
-    *, shortest: int = 2, longest: int = 3, train: int = 2000, heldout: int = 250, seed: int = 0
-) -> Task:
-    """Add two numbers of equal length. `train` and `heldout` count problems per length."""
-
-    def problem(length: int, number: int) -> Problem:
-        smallest = 10 ** (length - 1)
-        left, right = (smallest + part for part in divmod(number, 9 * smallest))
-        return Problem(f"{left}+{right}=", str(left + right), f"digits_{length}")
-
-    counts = {length: 81 * 100 ** (length - 1) for length in range(shortest, longest + 1)}
-    return _enumerated(problem, counts, train, heldout, seed)
+    return _enumerated(problem, {length: 10**length for length in lengths}, train, heldout, seed)
 
 
 def _enumerated(

@@ -83,12 +83,12 @@ def _json(path: Path) -> Rows:
             line, counted = line + text.count("\n", counted, at), at
             row, at = _JSON.raw_decode(text, at)
             at = skip(at)
-            if listed and at == len(text):
-                raise json.JSONDecodeError("the array is never closed", text, at)
             if listed and at < end:
                 if text[at] != ",":
                     raise json.JSONDecodeError("expected a comma", text, at)
                 at = skip(at + 1)
+            if listed and at == len(text):
+                raise json.JSONDecodeError("the array is never closed", text, at)
             yield f"{path}, line {line}", row
     except (ValueError, RecursionError) as error:
         raise _malformed(path, getattr(error, "lineno", line), error) from error

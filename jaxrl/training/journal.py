@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.training.experiment import Experiment
@@ -46,8 +44,8 @@ class Journal:
         self._experiment, self._folder = experiment, folder
         self.lines: list[dict[str, Any]] = []
 
-    def open(self, last_step: int) -> tuple[int, TrainState] | None:
-        """Rewinds the logs to the latest checkpoint, and returns its step and state, if any."""
+    def open(self, last_step: int) -> int | None:
+        """Rewinds the logs to the latest checkpoint, and returns its step, if there is one."""
         experiment, folder = self._experiment, self._folder
         if folder is None:
             return None
@@ -60,7 +58,6 @@ class Journal:
             return None
         step = folder.checkpoints.steps()[-1]
         notes = folder.checkpoints.notes(step)
-        state = self._restore(folder, step, notes["stage"])
         line = json.loads(notes["line"])
         if step < last_step and not experiment.evaluates_at(step):
             # A run that is extended becomes the very run that was this long from the start.
@@ -69,7 +66,7 @@ class Journal:
         folder.rewind_logs(notes["log_sizes"])
         self.lines = folder.read("metrics")
         self.record(line, [])
-        return step, state
+        return step
 
     def record(self, line: Mapping[str, Any], samples: list[dict[str, Any]]) -> None:
         self.lines.append(json.loads(to_json(line)))
@@ -77,7 +74,7 @@ class Journal:
             self._folder.append("metrics", [line])
             self._folder.append("samples", samples)
 
-    def save(self, stage: int, state: TrainState) -> None:
+    def save(self, state: TrainState) -> None:
         """Checkpoints the state that the last recorded line left."""
         if (
             self._folder is None
@@ -86,11 +83,13 @@ class Journal:
             return
         sizes = self._folder.sync_logs()
         sizes["metrics"] -= len(to_json(self.lines[-1])) + 1
-        notes = {"stage": stage, "line": to_json(self.lines[-1]), "log_sizes": sizes}
+        notes = {"line": to_json(self.lines[-1]), "log_sizes": sizes}
         keep = self._experiment.config.checkpoint.keep
         self._folder.checkpoints.save(step, state.params, state._replace(params={}), notes, keep)
 
-    def _restore(self, folder: RunFolder, step: int, stage: int) -> TrainState:
+    def restore(self, step: int, stage: int) -> TrainState:
+        folder = self._folder
+        assert folder is not None
         params = self._experiment.network.shapes()
         shapes = self._experiment.stages[stage].shapes(params)
         rest = folder.checkpoints.restore(step, "state", shapes._replace(params={}))

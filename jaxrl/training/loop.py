@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.episode import Episode
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime import monitors
 from jaxrl.runtime.monitors import Monitor
@@ -29,30 +30,29 @@ def run_loop(
     journal = Journal(experiment, folder)
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.set_mesh(experiment.mesh))
-        if resumed := journal.open(last):
-            first, state = resumed[0] + 1, resumed[1]
-            experiment.note(f"Resuming after step {first - 1} of {last}.")
-        watchers = [
-            *watchers,
-            *(
-                stack.enter_context(contextlib.closing(m))
-                for m in _monitors(experiment, folder, first)
-            ),
-        ]
-        index = _stage_at(spans, first - 1 if resumed else first)
-        if not resumed:
+        if (done := journal.open(last)) is not None:
+            first = done + 1
+            experiment.note(f"Resuming after step {done} of {last}.")
+        for monitor in _monitors(experiment, folder, first):
+            watchers = [*watchers, stack.enter_context(contextlib.closing(monitor))]
+        index = _stage_at(spans, first if done is None else done)
+        if done is None:
             state = stages[index].begin(experiment.initial_params())
+        else:
+            state = journal.restore(done, index)
         signals = stack.enter_context(deferred_signals())
 
         for step in range(first, last + 1):
-            if index != (index := _stage_at(spans, step)):
-                params, state = state.params, None  # type: ignore[assignment]
-                state = stages[index].begin(params)
-            line, episodes = {"step": step}, []
+            if (current := _stage_at(spans, step)) != index:
+                # Frees the old optimizer's state before the new one's is made.
+                state = state._replace(optimizer=None, reference=None)
+                index, state = current, stages[current].begin(state.params)
+            line: dict[str, Any] = {"step": step}
+            episodes: list[Episode] = []
             if step:
                 stage = stages[index]
                 rate = float(stage.learning_rate(spans[index].index(step)))
-                with _saving_on_error(journal, index, state, step > spans[index].start):
+                with _saving_on_error(journal, state, step > spans[index].start):
                     state, metrics, episodes = train_step(experiment, stage, state, step, rate)
                 line |= {"stage": stage.name, **metrics}
             if step == last or experiment.evaluates_at(step):
@@ -62,7 +62,7 @@ def run_loop(
                 watcher.record(line)
             every = config.checkpoint.every
             if signals or step == last or (every and step % every == 0):
-                journal.save(index, state)
+                journal.save(state)
                 if signals and step < last:
                     _stop(signals[0], step, folder)
     return state, journal.lines
@@ -75,15 +75,13 @@ def _stage_at(spans: Sequence[range], step: int) -> int:
 
 
 @contextlib.contextmanager
-def _saving_on_error(
-    journal: Journal, index: int, state: TrainState, mid_stage: bool
-) -> Iterator[None]:
+def _saving_on_error(journal: Journal, state: TrainState, mid_stage: bool) -> Iterator[None]:
     """Keeps the finished steps when, say, a reward raises, unless an update has begun."""
     try:
         yield
     except JaxrlError:
         if mid_stage and not any(leaf.is_deleted() for leaf in jax.tree.leaves(state)):
-            journal.save(index, state)
+            journal.save(state)
         raise
 
 

@@ -177,7 +177,7 @@ def _settable(parameters: Mapping[str, Any], shared: dict[str, Any], where: str)
 
 def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
     """The leaves of a plain config, by the keys that flags use."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, value in tree.items():
         if name == "stages" and not prefix and isinstance(value, list):
             for index, stage in enumerate(value):
