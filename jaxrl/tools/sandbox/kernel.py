@@ -12,6 +12,12 @@ _ADDR_NO_RANDOMIZE = 0x40000
 _libc = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
 
 
+def look_up(*names: str) -> None:
+    """Finds functions of the C library now, which ctypes then remembers."""
+    for name in names:
+        getattr(_libc, name)
+
+
 def call(name: str, *arguments: int | bytes | None) -> int:
     """Calls a function of the C library, and raises OSError if it fails."""
     # Variadic functions read whole words, and ctypes would pass a bare int as half of one.

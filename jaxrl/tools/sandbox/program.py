@@ -39,17 +39,21 @@ class Launcher:
                 importlib.import_module(name)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed(0)
+        # First uses are slow: they would be half the cost of every short program.
+        compile("", "<program>", "exec")
+        if abi:
+            kernel.look_up("capset", "prctl", "syscall")
         self._own_bytes = _address_space()
         gc.collect()
         gc.freeze()  # Or each program's collector would copy the worker's pages.
 
-    def launch(self, pipes: list[int], memory_mb: int) -> NoReturn:
+    def launch(self, pipes: list[int], memory_mb: int, size: int) -> NoReturn:
         source, stdout, stderr, report = pipes
         exit_code = 1
         try:
             try:
-                with open(source, "rb", buffering=0) as file:
-                    code = file.readall().decode(errors="surrogatepass")
+                with open(source, "rb") as file:
+                    code = file.read(size).decode(errors="surrogatepass")
                 self._confine(memory_mb)
                 os.dup2(stdout, 1)
                 os.dup2(stderr, 2)

@@ -3,8 +3,9 @@
 import enum
 import struct
 
-# To a worker: seconds and megabytes, sent with the program's pipes. No pipes means "stop it".
-REQUEST = struct.Struct("dq")
+# To a worker: seconds, megabytes and the code's length, sent with the program's pipes. No pipes
+# means "stop it". Nothing waits for a pipe to close, since a fork of the caller may hold it open.
+REQUEST = struct.Struct("dqq")
 # From a worker: an Event, and the program's exit code.
 REPLY = struct.Struct("ii")
 # The first byte on the report pipe. It precedes the program, which therefore cannot forge it.

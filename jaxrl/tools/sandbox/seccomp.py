@@ -71,26 +71,32 @@ def _guards() -> dict[str, list[bytes]]:
 
 def build(machine: str) -> bytes:
     column = list(MACHINES).index(machine)
-    guards = _guards()
+    allowed = {name: [_step(_RETURN, _ALLOW)] for name in FREE} | _guards()
+    by_number = {numbers[column]: allowed[name] for name, numbers in (FREE | GUARDED).items()}
+    spans: list[tuple[int, list[bytes]]] = []
+    for number in range(max(_FIRST_RECENT_CALL, *filter(None, by_number)) + 2):
+        # Told that a recent call such as clone3 does not exist, the C library uses an older one.
+        error = errno.ENOSYS if number >= _FIRST_RECENT_CALL else errno.EPERM
+        verdict = by_number.get(number, [_step(_RETURN, _FAIL | error)])
+        if not spans or verdict != spans[-1][1]:
+            spans.append((number, verdict))
     steps = [
         _step(_LOAD, _MACHINE),
         _step(_IF_EQUAL, MACHINES[machine], 1),
         _step(_RETURN, _KILL),
         _step(_LOAD, _NUMBER),
-    ]
-    for name, numbers in GUARDED.items():
-        if (number := numbers[column]) is not None:
-            steps += [_step(_IF_EQUAL, number, 0, len(guards[name])), *guards[name]]
-    free = [number for numbers in FREE.values() if (number := numbers[column]) is not None]
-    steps += [_step(_IF_EQUAL, number, len(free) - n + 2) for n, number in enumerate(free)]
-    steps += [
-        # Told that a recent call such as clone3 does not exist, the C library uses an older one.
-        _step(_IF_AT_LEAST, _FIRST_RECENT_CALL, 1),
-        _step(_RETURN, _FAIL | errno.EPERM),
-        _step(_RETURN, _FAIL | errno.ENOSYS),
-        _step(_RETURN, _ALLOW),
+        *_search(spans),
     ]
     return b"".join(steps)
+
+
+def _search(spans: list[tuple[int, list[bytes]]]) -> list[bytes]:
+    """Bisects the numbers: the kernel tries each as it installs a filter, so a list is slow."""
+    if len(spans) == 1:
+        return spans[0][1]
+    middle = len(spans) // 2
+    below = _search(spans[:middle])
+    return [_step(_IF_AT_LEAST, spans[middle][0], len(below)), *below, *_search(spans[middle:])]
 
 
 def enforce(steps: bytes) -> None:

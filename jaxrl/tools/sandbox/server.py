@@ -61,11 +61,13 @@ class _Server:
             if pipes:
                 self._caller.sendall(REPLY.pack(*self._run(pipes, *REQUEST.unpack(request))))
 
-    def _run(self, pipes: list[int], timeout: float, memory_mb: int) -> tuple[Event, int]:
+    def _run(
+        self, pipes: list[int], timeout: float, memory_mb: int, size: int
+    ) -> tuple[Event, int]:
         os.mkdir(self._folder)
         os.utime(self._folder, (0, 0))  # Any later time shows that it was used.
         if (pid := os.fork()) == 0:
-            self._launcher.launch(pipes, memory_mb)
+            self._launcher.launch(pipes, memory_mb, size)
         exit_code = None
         try:
             for pipe in pipes:

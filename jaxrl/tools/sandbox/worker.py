@@ -75,16 +75,17 @@ class Worker:
         """Runs a program, and closes `core` early if it falls asleep."""
         if not self._ready:
             self._ready = self._receive()[0] == Event.READY
+        data = code.encode(errors="surrogatepass")
         captures = Capture(max_output), Capture(0), Capture(max_output)
         outcome = Outcome(*captures, scratch=os.path.join(self.home, "scratch"))
         with contextlib.ExitStack() as ours:
             with contextlib.ExitStack() as theirs:
                 pipes = [_pipe(theirs, ours), *(_pipe(ours, theirs) for _ in captures)]
                 ends = [pipes[0][0], *(writer for _, writer in pipes[1:])]
-                request = REQUEST.pack(timeout, memory_mb)
+                request = REQUEST.pack(timeout, memory_mb, len(data))
                 socket.send_fds(self.socket, [request], [end.fileno() for end in ends])
             with pipes[0][1] as source:
-                self._write(source.fileno(), code.encode(errors="surrogatepass"))
+                self._write(source.fileno(), data)
             streams = {pipe[0].fileno(): c for pipe, c in zip(pipes[1:], captures, strict=True)}
             self._follow(streams, outcome, time.monotonic() + timeout + _PATIENCE, core)
         report = outcome.report.kept
@@ -130,7 +131,7 @@ class Worker:
                     poll.unregister(descriptor)
             if outcome.flooded and not (ended or stopping):
                 stopping = True
-                self.socket.sendall(REQUEST.pack(0, 0))
+                self.socket.sendall(REQUEST.pack(0, 0, 0))
 
     def _receive(self) -> tuple[Event, int]:
         reply = self.socket.recv(REPLY.size)
