@@ -49,6 +49,7 @@ setup(
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
         "pyarrow>=16",
+        "pydantic>=2.7",
         "safetensors>=0.6",
         "sentencepiece>=0.2.1",
         "tensorflow-datasets>=4.9.9",

@@ -22,6 +22,8 @@ def get_config() -> ConfigDict:
     config.rollout.group = 8
     config.rollout.max_new_tokens = 14
     config.optimizer.learning_rate = 3e-4
+    config.critic.optimizer.learning_rate = 1e-3
+    config.critic.warmup = 10
     config.learner.micro_tokens = 4096
     config.sampler.slots = 256
     config.eval.every = 25

@@ -1,6 +1,6 @@
 """Reinforcement-learning post-training of language models, in JAX.
 
-The names in `__all__`, here and in `jaxrl.rewards` and `jaxrl.curricula`, are the public ones.
+The names in `__all__`, here and in the three packages that it lists, are the public ones.
 """
 
 import importlib
@@ -24,7 +24,7 @@ _HOMES = {
     "piece": "pieces",
     "JaxrlError": "errors",
 }
-_PACKAGES = ("curricula", "rewards")
+_PACKAGES = ("curricula", "rewards", "tools")
 __all__ = [*_HOMES, *_PACKAGES]  # noqa: PLE0604
 
 

@@ -44,6 +44,16 @@ class Span:
     ids: Sequence[int]
     logp: Sequence[float] | None = None
     turn: int = 0
+    text: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A tool call: whether it worked, at which token of the completion, and its lines of code."""
+
+    ok: bool
+    position: int
+    lines: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +72,8 @@ class Episode:
     Attributes:
         group: Episodes with the same group share a baseline.
         spans: Everything after the prompt.
-        text: The completion as a reward sees it, without the stop token.
+        text: What a reward sees: the policy's own words, without stop tokens or tools' replies.
+        calls: None if it had no tools.
     """
 
     prompt: Prompt
@@ -71,6 +82,7 @@ class Episode:
     text: str
     finish: Finish = Finish.STOPPED
     verdict: Verdict = dataclasses.field(default_factory=Verdict)
+    calls: Sequence[Call] | None = None
 
     @property
     def ids(self) -> list[int]:

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from jaxrl.batch import bucket
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.models.folder import ModelFolder
-from jaxrl.models.scoring import Block, score
+from jaxrl.models.scoring import Block, Policy
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.problem import Messages
@@ -24,7 +24,7 @@ from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Sampler
 
-_score = jax.jit(score, static_argnums=0)
+_score = jax.jit(Policy.__call__, static_argnums=0)
 
 
 class Model:
@@ -49,7 +49,8 @@ class Model:
         tokens[..., : len(given)] = given
         block = Block(np.zeros((1, 1), np.int32), np.zeros(1, np.int32), tokens)
         with jax.set_mesh(self._mesh):
-            return np.array(_score(self._network, self.params, block)[0])[0, 0, : len(given) - 1]
+            logp, _ = _score(Policy(self._network), self.params, block)
+        return np.array(logp)[0, 0, : len(given) - 1]
 
     def generate(
         self,

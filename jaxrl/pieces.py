@@ -26,11 +26,13 @@ class Traits:
         reads: The batch columns that it needs. Those that nothing reads are never computed.
         min_group: The fewest completions per prompt that it works with.
         offline: For a rollout, that it reads worked solutions and samples nothing.
+        traces: For an offline rollout, that its solutions are first verified and their code run.
     """
 
     reads: tuple[str, ...] = ()
     min_group: int = 1
     offline: bool = False
+    traces: bool = False
 
 
 class Stateful(NamedTuple):

@@ -6,9 +6,11 @@ import os
 import re
 import subprocess
 import sys
+import time
 import zlib
 from pathlib import Path
 
+import chex
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -111,3 +113,27 @@ def sampler_of(model, slots=64, tokenizer=None):
 
     sampler = Sampler(model._network, model.tokenizer, model._mesh, slots)
     return dataclasses.replace(sampler, tokenizer=tokenizer) if tokenizer else sampler
+
+
+def assert_same_run(ours, theirs):
+    assert repeatable(read_lines(ours / "metrics.jsonl")) == repeatable(
+        read_lines(theirs / "metrics.jsonl")
+    )
+    assert (ours / "samples.jsonl").read_bytes() == (theirs / "samples.jsonl").read_bytes()
+    chex.assert_trees_all_equal(jaxrl.load_model(ours).params, jaxrl.load_model(theirs).params)
+
+
+def kill_when(flags, workdir, condition, number):
+    words = [sys.executable, "-m", "jaxrl", "train", *flags, f"--workdir={workdir}"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not condition():
+            time.sleep(0.002)
+        process.send_signal(number)
+        errors = process.communicate()[1]
+    assert "Traceback" not in errors
+    return process.returncode
+
+
+def logged(workdir):
+    path = workdir / "metrics.jsonl"
+    return path.read_bytes().count(b"\n") if path.exists() else 0

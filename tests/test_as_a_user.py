@@ -32,6 +32,15 @@ def test_the_quickstart_learns(tmp_path):
     assert statistics.median(gains) >= 0.25 and min(gains) >= 0.10
 
 
+def test_ppo_learns_and_its_critic_explains_more(tmp_path):
+    command("train", "--config=quickstart", "--recipe=ppo", f"--workdir={tmp_path}")
+    lines = read_lines(tmp_path / "metrics.jsonl")
+    before, *_, after = (line["eval/accuracy"] for line in lines if "eval/accuracy" in line)
+    explained = [x for line in lines if (x := line.get("critic/explained_variance")) is not None]
+    assert after > before + 0.1
+    assert statistics.median(explained[50:]) > statistics.median(explained[:5]) + 0.1
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebook(path, tmp_path):
     import nbclient

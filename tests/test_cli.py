@@ -51,6 +51,14 @@ def test_benchmark_samples_exactly_its_tokens(tmp_path, capsys):
     assert {"seconds_per_step", "first_step_seconds", "peak_rss_gib"} <= result.keys()
 
 
+def test_the_sandbox_has_a_benchmark(capsys, monkeypatch):
+    from jaxrl.tools.sandbox import programs_per_second
+
+    few = lambda count, **more: programs_per_second(4, **more)  # noqa: E731
+    monkeypatch.setattr("jaxrl.cli.commands.programs_per_second", few)
+    assert last_json(capsys, "benchmark", "--sandbox")["programs_per_second"] > 0
+
+
 def test_recipes_are_listed(capsys):
     listed = {entry["name"]: entry for entry in last_json(capsys, "recipes")}
     assert (listed["dump"]["papers"], listed["dump"]["status"]) == ([2], "runs")

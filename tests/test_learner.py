@@ -12,6 +12,7 @@ import jaxrl
 from jaxrl.batch import collate
 from jaxrl.episode import Finish
 from jaxrl.models.attention import Prefill
+from jaxrl.models.scoring import Policy
 from jaxrl.models.transformer import output_matrix, run
 from jaxrl.objectives import NORMALIZERS
 from jaxrl.sampling.decode import Decoding
@@ -19,6 +20,7 @@ from jaxrl.selection.gates import finished
 from jaxrl.training.learner import Learner
 from jaxrl.training.micro_batches import Limits, cut
 from jaxrl.training.objective import Objective
+from jaxrl.training.state import Trained
 
 WHOLE, ONE_ROW = Limits(4096, prompts=3, group=3, shards=1), Limits(1, prompts=3, group=3, shards=1)
 POLICY = dict(name="clipped_surrogate", weight=1.0)
@@ -31,8 +33,8 @@ def model(tmp_path_factory):
 
 def learner_of(model, limits=WHOLE, normalizer="token_mean", temperature=1.0, **terms):
     objective = Objective.build({"policy": POLICY} | terms)
-    parts = objective, NORMALIZERS[normalizer], optax.sgd, limits, temperature, "xla"
-    return Learner(model._network, model._mesh, *parts)
+    parts = objective, NORMALIZERS[normalizer], optax.sgd, limits
+    return Learner(Policy(model._network, temperature), model._mesh, *parts)
 
 
 def ragged_batch(seed=0):
@@ -75,7 +77,7 @@ def test_micro_batches_leave_the_gradient_unchanged(model, normalizer):
 def test_rematerialization_and_the_pallas_kernel_leave_it_unchanged(model):
     learner = learner_of(model)
     other = dataclasses.replace(
-        learner, network=learner.network.clone(remat=True), kernels="pallas"
+        learner, network=Policy(model._network.clone(remat=True), kernels="pallas")
     )
     found = [one.gradient(model.params, ragged_batch()) for one in (learner, other)]
     chex.assert_trees_all_close(*found, atol=1e-5, rtol=1e-5)
@@ -106,19 +108,19 @@ def test_the_learner_agrees_with_the_sampler_at_its_temperature(model, limits):
         for row, done in enumerate(sampled)
     ]
     batch = collate(rows, budget=16)
-    logp = learner_of(model, limits, temperature=0.5).logprobs(model.params, batch)
+    logp = learner_of(model, limits, temperature=0.5).score(model.params, batch)
     np.testing.assert_allclose(logp, batch.behavior_logp, atol=1e-4)
 
 
 def test_small_updates_do_not_vanish_under_bfloat16_products(model):
     learner = dataclasses.replace(
-        learner_of(model), network=model._network.clone(dtype=jnp.bfloat16)
+        learner_of(model), network=Policy(model._network.clone(dtype=jnp.bfloat16))
     )
     params, gradient = {"w": jnp.array([0.5])}, {"w": jnp.ones(1)}
     state = optax.sgd(1.0).init(params)
     with jax.set_mesh(model._mesh):
         for _ in range(1000):
-            params, state, _ = learner.apply(params, state, gradient, 1e-5)
+            params, state = learner.apply(Trained(params, state), gradient, 1e-5)
     assert params["w"][0] == pytest.approx(0.49, abs=1e-4)
 
 

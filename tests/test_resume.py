@@ -1,14 +1,21 @@
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 
 import chex
 import jax.numpy as jnp
 import pytest
-from helpers import TINY, command, read_lines, repeatable, tiny_config, write_lines
+from helpers import (
+    TINY,
+    assert_same_run,
+    command,
+    kill_when,
+    logged,
+    read_lines,
+    tiny_config,
+    write_lines,
+)
 
 import jaxrl
 from jaxrl.curricula import Curriculum
@@ -25,30 +32,6 @@ FLAGS = [
 ]
 
 
-def assert_same_run(ours, theirs):
-    assert repeatable(read_lines(ours / "metrics.jsonl")) == repeatable(
-        read_lines(theirs / "metrics.jsonl")
-    )
-    assert (ours / "samples.jsonl").read_bytes() == (theirs / "samples.jsonl").read_bytes()
-    chex.assert_trees_all_equal(jaxrl.load_model(ours).params, jaxrl.load_model(theirs).params)
-
-
-def kill_when(workdir, condition, number):
-    words = [sys.executable, "-m", "jaxrl", "train", *FLAGS, f"--workdir={workdir}"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not condition():
-            time.sleep(0.002)
-        process.send_signal(number)
-        errors = process.communicate()[1]
-    assert "Traceback" not in errors
-    return process.returncode
-
-
-def logged(workdir):
-    path = workdir / "metrics.jsonl"
-    return path.read_bytes().count(b"\n") if path.exists() else 0
-
-
 def saving(workdir):
     folder = workdir / "checkpoints"
     return folder.exists() and any("tmp" in name for name in os.listdir(folder))
@@ -62,15 +45,18 @@ def undisturbed(tmp_path_factory):
 
 
 def test_a_killed_run_is_the_undisturbed_run(undisturbed, tmp_path):
-    assert kill_when(tmp_path, lambda: logged(tmp_path) >= 3, signal.SIGKILL) == -signal.SIGKILL
     assert (
-        kill_when(tmp_path, lambda: logged(tmp_path) >= 12, signal.SIGTERM) == 128 + signal.SIGTERM
+        kill_when(FLAGS, tmp_path, lambda: logged(tmp_path) >= 3, signal.SIGKILL) == -signal.SIGKILL
+    )
+    assert (
+        kill_when(FLAGS, tmp_path, lambda: logged(tmp_path) >= 12, signal.SIGTERM)
+        == 128 + signal.SIGTERM
     )
     assert (
         RunFolder(tmp_path).checkpoints.steps()[-1]
         == read_lines(tmp_path / "metrics.jsonl")[-1]["step"]
     )
-    kill_when(tmp_path, lambda: logged(tmp_path) >= 25 and saving(tmp_path), signal.SIGKILL)
+    kill_when(FLAGS, tmp_path, lambda: logged(tmp_path) >= 25 and saving(tmp_path), signal.SIGKILL)
     with (tmp_path / "metrics.jsonl").open("a") as log:
         log.write('{"step": 9')
     command("train", f"--workdir={tmp_path}")
@@ -88,7 +74,9 @@ def test_kills_at_random_moments(undisturbed, tmp_path):
         def due(lines=lines, delay=delay):
             return logged(tmp_path) >= lines and not time.sleep(delay)
 
-        kill_when(tmp_path, due, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
+        kill_when(
+            FLAGS, tmp_path, due, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM])
+        )
     command("train", *FLAGS, f"--workdir={tmp_path}")
     assert_same_run(tmp_path, undisturbed)
 

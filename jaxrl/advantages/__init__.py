@@ -1,5 +1,14 @@
-"""Advantages: `function(batch, **settings)` under jit, returning f32[N] or f32[N, T]."""
+"""Advantages: `function(batch, **settings)` under jit.
 
-from jaxrl.advantages.groups import centred, grpo, none, rloo
+One returns f32[N] or f32[N, T], or a dict of such columns with "advantage" among them.
+"""
 
-ADVANTAGES = {"grpo": grpo, "centred": centred, "rloo": rloo, "none": none}
+from jaxrl.advantages import gae, groups
+
+ADVANTAGES = {
+    "grpo": groups.grpo,
+    "centred": groups.centred,
+    "rloo": groups.rloo,
+    "gae": gae.gae,
+    "none": groups.none,
+}

@@ -15,6 +15,7 @@ from jaxrl.evaluation import evaluate as evaluation
 from jaxrl.inference import load_model
 from jaxrl.recipes import RECIPES, find_recipes
 from jaxrl.runtime.run_folder import RunFolder, to_json
+from jaxrl.tools.sandbox import programs_per_second
 from jaxrl.training.overrides import assign
 from jaxrl.training.schema import flatten, plain, resolve, storable
 
@@ -124,7 +125,14 @@ def recipes(flags: argparse.Namespace) -> None:
 
 
 def benchmark(flags: argparse.Namespace) -> None:
-    result = workload.benchmark(resolve(_config("benchmark", flags)), flags.launched)
+    result: dict[str, Any]
+    if flags.sandbox:
+        result = {
+            "programs_per_second": programs_per_second(2000, threads=8),
+            "programs_per_second_from_one_thread": programs_per_second(1000),
+        }
+    else:
+        result = workload.benchmark(resolve(_config("benchmark", flags)), flags.launched)
     if flags.json:
         print(json.dumps(result))
     else:

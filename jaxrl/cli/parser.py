@@ -25,6 +25,7 @@ Any config key is a flag, --config.KEY=VALUE. The usual ones:
   rollout.group            completions of each prompt
   rollout.max_new_tokens   the longest completion
   optimizer.learning_rate  1e-6 unless the config says otherwise
+  tools.functions          module:function, or python, for the policy to call
   learner.micro_tokens     lower it, and sampler.slots, to use less memory
 `jaxrl train --config=NAME --print-config` lists them all."""
 
@@ -107,6 +108,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         choices=("float32", "bfloat16"),
         default="float32",
         help="bfloat16 is half the size, and rounds small updates off",
+    )
+    commands["benchmark"].add_argument(
+        "--sandbox", action="store_true", help="time trivial sandboxed programs instead"
     )
     for command in commands.values():
         command.add_argument(

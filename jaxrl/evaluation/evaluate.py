@@ -15,6 +15,7 @@ from jaxrl.sampling.sampler import Sampler
 from jaxrl.training import problems, summaries
 from jaxrl.training.experiment import answer_greedily
 from jaxrl.training.schema import resolve
+from jaxrl.training.tool_setup import make_toolkit
 
 
 def evaluate(
@@ -40,7 +41,8 @@ def evaluate(
         asked = problems.load_task(config, say).heldout
     if not asked:
         raise JaxrlError("The task holds no problems out. Give --config.data.eval_path=FILE.")
-    prompts = problems.make_prompts(asked, folder, data, config.rollout.max_new_tokens, say)
+    tools = make_toolkit(config.tools, folder.tokenizer)
+    prompts = problems.make_prompts(asked, folder, tools, data, config.rollout.max_new_tokens, say)
     network = Transformer(folder.architecture, jnp.dtype(product_dtype(config.model.dtype)))
     sampler = Sampler(network, folder.tokenizer, mesh, config.sampler.slots)
-    return summaries.evaluation(answer_greedily(config, sampler, load(mesh), prompts))
+    return summaries.evaluation(answer_greedily(config, sampler, tools, load(mesh), prompts))

@@ -1,6 +1,7 @@
 """The built-in model: a small Llama over bytes, which needs no download."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import tokenizers
@@ -14,8 +15,13 @@ _TEMPLATE = (
 )
 
 
-def write_description(folder: Path, *, layers: int, width: int, heads: int) -> None:
-    """Writes its config and tokenizer, so that it trains and exports like any other model."""
+def write_description(
+    folder: Path, *, layers: int, width: int, heads: int, words: Sequence[str] = ()
+) -> None:
+    """Writes its config and tokenizer, so that it trains and exports like any other model.
+
+    Each of `words` is one more token.
+    """
     if width % (2 * heads):
         raise JaxrlError("model.builtin.width must be a multiple of twice model.builtin.heads.")
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
@@ -26,12 +32,13 @@ def write_description(folder: Path, *, layers: int, width: int, heads: int) -> N
     )
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.add_special_tokens([_END])
+    tokenizer.add_tokens(list(words))
     tokenizer.save(str(folder / "tokenizer.json"))
     files = {
         "config.json": dict(
             architectures=["LlamaForCausalLM"],
             model_type="llama",
-            vocab_size=len(alphabet) + 1,
+            vocab_size=tokenizer.get_vocab_size(),
             hidden_size=width,
             intermediate_size=2 * width,
             num_hidden_layers=layers,

@@ -1,5 +1,7 @@
 """Log-probabilities of given tokens, with each prefix computed once."""
 
+import dataclasses
+
 import flax.struct
 import jax
 import jax.numpy as jnp
@@ -27,7 +29,7 @@ class Block:
 
 def hidden_states(network: Transformer, params: Params, block: Block) -> jax.Array:
     """f32[P, R, T, width]: for each token to score, the state of the context before it."""
-    # Here and in `score` is the only shift by one between inputs and targets.
+    # Here and in `Policy` is the only shift by one between inputs and targets.
     inputs = block.tokens[..., :-1]
     prefixes, rows, width = inputs.shape
     layout = Branches(Prefill(block.prefix_length, block.prefix.shape[1]), rows, width)
@@ -36,13 +38,16 @@ def hidden_states(network: Transformer, params: Params, block: Block) -> jax.Arr
     return hidden[:, layout.prefix.width :].reshape(*inputs.shape, -1)
 
 
-def score(
-    network: Transformer,
-    params: Params,
-    block: Block,
-    temperature: float = 1.0,
-    kernels: str = "xla",
-) -> tuple[jax.Array, jax.Array]:
-    """f32[P, R, T] twice: each token's log-probability, and the entropy that it was drawn at."""
-    hidden, head = hidden_states(network, params, block), network.head(temperature)
-    return token_logprobs(hidden, output_matrix(params), block.tokens[..., 1:], head, kernels)
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """Scores tokens at the sampler's temperature. The reference is this with other weights."""
+
+    network: Transformer
+    temperature: float = 1.0
+    kernels: str = "xla"
+
+    def __call__(self, params: Params, block: Block) -> tuple[jax.Array, jax.Array]:
+        """f32[P, R, T] twice: each token's log-probability, and the entropy at its position."""
+        hidden, targets = hidden_states(self.network, params, block), block.tokens[..., 1:]
+        head = self.network.head(self.temperature)
+        return token_logprobs(hidden, output_matrix(params), targets, head, self.kernels)

@@ -40,8 +40,10 @@ class Tokenizer:
             stops += listed if isinstance(listed, list) else [listed]
         self.stop_ids = tuple(dict.fromkeys(stop for stop in stops if stop is not None))
 
-    def encode(self, text: str) -> list[int]:
-        """The ids of a piece of text, with nothing added."""
+    def encode(self, text: str, *, literal: bool = False) -> list[int]:
+        """The ids of a piece of text, with nothing added. If `literal`, none of them is special."""
+        if literal:
+            return self._vocabulary.encode_literal(text)
         return self._vocabulary.encode(text, add_special=False)
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -55,12 +57,15 @@ class Tokenizer:
             if ids and ids[-1] in self.stop_ids and ids[-1:] != self.encode(prompt)[-1:]:
                 ids.pop()
             return ids[1:] if ids[:2] == [self._bos] * 2 else ids
+        return self.encode(self.render(prompt))
+
+    def render(self, messages: Messages, tools: Sequence[Any] | None = None) -> str:
         if self._template is None:
             raise JaxrlError(
                 "The prompt is a chat, but the model has no chat template. Use an instruction-"
                 "tuned model, add chat_template.jinja to its folder, or give prompts as text."
             )
-        return self.encode(render_chat(self._template, prompt, **self._special))
+        return render_chat(self._template, messages, tools=tools, **self._special)
 
 
 def _chat_template(folder: Path, settings: dict[str, Any]) -> str | None:

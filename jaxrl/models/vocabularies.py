@@ -1,5 +1,6 @@
 """The two kinds of tokenizer file, behind one interface."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,9 @@ SENTENCEPIECE_FILES = ("tokenizer.model", "spiece.model")
 
 class Vocabulary(Protocol):
     def encode(self, text: str, add_special: bool) -> list[int]: ...
+
+    def encode_literal(self, text: str) -> list[int]:
+        """Spells special tokens out as ordinary text."""
 
     def decode(self, ids: Sequence[int]) -> str: ...
 
@@ -44,6 +48,15 @@ class _Json:
 
     def encode(self, text: str, add_special: bool) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=add_special).ids
+
+    def encode_literal(self, text: str) -> list[int]:
+        return self._literal.encode(text, add_special_tokens=False).ids
+
+    @functools.cached_property
+    def _literal(self) -> tokenizers.Tokenizer:
+        tokenizer = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        tokenizer.encode_special_tokens = True
+        return tokenizer
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(list(ids), skip_special_tokens=False)
@@ -88,6 +101,9 @@ class _SentencePiece:
             else:
                 ids += (self._continuing if index else self._model).encode(part)
         return ids
+
+    def encode_literal(self, text: str) -> list[int]:
+        return [index for index in self._continuing.encode(text) if index not in self._tokens]
 
     def decode(self, ids: Sequence[int]) -> str:
         text, model = "", self._model

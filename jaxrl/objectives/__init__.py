@@ -1,6 +1,6 @@
 """How a batch becomes a loss: per-token terms, and a normalizer that weighs the tokens."""
 
-from jaxrl.objectives import normalizers, terms
+from jaxrl.objectives import normalizers, terms, value
 from jaxrl.pieces import Library
 
 TERMS: Library = {
@@ -15,3 +15,4 @@ NORMALIZERS = {
     "seq_mean_token_sum": normalizers.seq_mean_token_sum,
     "fixed_length": normalizers.fixed_length,
 }
+VALUE_LOSSES = {"clipped_value": value.clipped_value}

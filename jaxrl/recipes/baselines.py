@@ -45,6 +45,12 @@ def rloo(config: Mapping[str, Any]) -> Settings:
     return {"advantage": dict(name="rloo")}
 
 
+@recipe("Proximal Policy Optimization Algorithms")
+def ppo(config: Mapping[str, Any]) -> Settings:
+    """Advantages from a value network, by GAE."""
+    return {"advantage": dict(name="gae")}
+
+
 @recipe(
     "Supervised fine-tuning", needs=("solutions",), excludes=("curriculum", "selection", "shaping")
 )

@@ -2,13 +2,14 @@
 
 from jaxrl.rewards.automatic import automatic
 from jaxrl.rewards.knights_knaves import knights_knaves
-from jaxrl.rewards.maths import math_correct
+from jaxrl.rewards.maths import boxed, math_correct
 from jaxrl.rewards.text import exact_match, final_answer_match, integer_match
 
 __all__ = ["exact_match", "knights_knaves", "math_correct"]
 
 REWARDS = {
     "auto": automatic,
+    "boxed": boxed,
     "exact_match": exact_match,
     "final_answer": final_answer_match,
     "integer": integer_match,

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl import pieces
-from jaxrl.episode import Episode, Prompt, Verdict
+from jaxrl.episode import Episode, Finish, Prompt, Verdict
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.problem import Problem
 from jaxrl.rewards.automatic import automatic, verifier_for
@@ -62,7 +62,8 @@ class Grader:
         else:
             results = [self._call(self._arguments(e), _whereabouts(e)) for e in episodes]
         for episode, result in zip(episodes, results, strict=True):
-            episode.verdict = self._verdict(result)
+            # A fault of the tools is not the policy's wrong answer.
+            episode.verdict = Verdict() if episode.finish == Finish.ERROR else self._verdict(result)
 
     def _arguments(self, episode: Episode) -> dict[str, Any]:
         problem = episode.prompt.problem

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from jaxrl.rewards import symbolic_client
-from jaxrl.rewards.text import accepted, marked_answer
+from jaxrl.rewards.text import accepted, last_box, marked_answer
 
 _LONGEST_ANSWER = 1000
 _TEXT = r"\\(?:text|textbf|textrm|mathrm|mathbf|mbox)\s*\{([^{}]*)\}"
@@ -37,6 +37,13 @@ def math_correct(completion: str, answer: Any) -> bool:
     if not given or len(given) > _LONGEST_ANSWER:
         return False
     return any(_same(given, marked_answer(option) or option) for option in accepted(answer))
+
+
+def boxed(completion: str, answer: Any) -> dict[str, float]:
+    """ReTool's reward: 1 if the last box holds the answer, and -1 if not or if there is no box."""
+    well_formed = bool(last_box(completion))
+    correct = well_formed and math_correct(completion, answer)
+    return {"reward": 1.0 if correct else -1.0, "correct": correct, "well_formed": well_formed}
 
 
 def _final_answer(completion: str) -> str:

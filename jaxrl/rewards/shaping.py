@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.batch import Batch
+from jaxrl.episode import Source
 from jaxrl.objectives.terms import kl_estimate
 from jaxrl.pieces import Stateful, piece
 
@@ -17,6 +18,13 @@ def overlong_penalty(batch: Batch, *, buffer: float = 0.2, factor: float = 1.0) 
     chex.assert_equal_shape_prefix([batch.source, batch.budget], 1)
     share = batch.actions.sum(-1) / jnp.maximum(batch.budget, 1)
     return -factor * jnp.maximum(share - (1 - buffer), 0) / buffer
+
+
+def tool_bonus(batch: Batch, *, per_reply: float = 0.1, most: float = 0.4) -> jax.Array:
+    """Softens a negative outcome for each tool reply, as in verl's ReTool but not the paper."""
+    replying = batch.source == Source.ENV
+    replies = (replying[:, 1:] & ~replying[:, :-1]).sum(-1)
+    return jnp.where(batch.rewards["outcome"] < 0, jnp.minimum(per_reply * replies, most), 0.0)
 
 
 @piece(reads=("old_logp", "ref_logp"))
@@ -38,4 +46,4 @@ def kl_reward(
     return Stateful(init=lambda: jnp.float32(beta), update=update)
 
 
-SHAPING = {"overlong_penalty": overlong_penalty, "kl_reward": kl_reward}
+SHAPING = {"overlong_penalty": overlong_penalty, "tool_bonus": tool_bonus, "kl_reward": kl_reward}

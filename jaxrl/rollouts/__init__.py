@@ -1,5 +1,5 @@
 """How prompts become episodes. A rollout is `function(actor, prompts, key, **settings)`."""
 
-from jaxrl.rollouts.single_turn import sample, solutions
+from jaxrl.rollouts.episodes import sample, solutions, traces
 
-ROLLOUTS = {"sample": sample, "solutions": solutions}
+ROLLOUTS = {"sample": sample, "solutions": solutions, "traces": traces}

@@ -41,6 +41,8 @@ class Rows:
         tokens: i32[P, R, 1 + max_new_tokens], the prompt's last token and then the completion.
         logp: f32, of the same shape.
         length: i32[P, R], the tokens in the completion. All before the last are in the cache.
+        given: i32[P, R]. Up to this length, tokens are read from `tokens` and not drawn: that is
+            how a tool's reply enters the cache, in the same steps in which other rows decode.
         active: bool[P, R].
         index: i32[P, R], which with the position keys a row's draws, wherever it is scheduled.
         prefix_length: i32[P].
@@ -49,6 +51,7 @@ class Rows:
     tokens: Any
     logp: Any
     length: Any
+    given: Any
     active: Any
     index: Any
     prefix_length: Any
@@ -105,14 +108,15 @@ def decode(
         token, logp = _choose(
             network.head(decoding.temperature).logits(products), decoding, rows, key
         )
-        length = rows.length + rows.active
-        written = rows.active[..., None] & (places == length[..., None])
+        length, drawing = rows.length + rows.active, rows.active & (rows.length >= rows.given)
+        stopped = drawing & jnp.isin(token, stop_ids)
+        written = drawing[..., None] & (places == length[..., None])
         rows = dataclasses.replace(
             rows,
             tokens=jnp.where(written, token[..., None], rows.tokens),
             logp=jnp.where(written, logp[..., None], rows.logp),
             length=length,
-            active=rows.active & ~jnp.isin(token, stop_ids) & (length < decoding.max_new_tokens),
+            active=rows.active & ~stopped & (length < decoding.max_new_tokens),
         )
         return step + 1, [_placed(cache) for cache in caches], rows
 

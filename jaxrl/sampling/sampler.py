@@ -1,6 +1,5 @@
-"""The host half of sampling: waves of prompts, stop strings, and completions as text."""
+"""The host half of sampling: prompts go through the decoder in waves."""
 
-import bisect
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -10,23 +9,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl.batch import bucket
-from jaxrl.episode import Finish, Source, Span
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer, unroll
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.decode import Decoding, Rows, decode, prefill
+from jaxrl.sampling.turns import Completion, Partner, Turns
 
-# Stop strings span tokens, so the host looks for them in the text, this often.
-_STEPS_BETWEEN_LOOKS = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class Completion:
-    """What followed a prompt. The spans include a stop token; the text does not."""
-
-    spans: list[Span]
-    text: str
-    finish: Finish
+# Stop strings span tokens, and replies come when they will. The host looks this often.
+_STEPS_BETWEEN_LOOKS = 8
 
 
 @functools.partial(jax.jit, static_argnames=("network", "mesh"))
@@ -56,68 +46,37 @@ class Sampler:
         group: int,
         decoding: Decoding,
         key: jax.Array,
+        partners: Sequence[Partner] | None = None,
     ) -> list[Completion]:
-        """Returns `group` completions of the first prompt, then of the second, and so on."""
+        """Returns `group` completions of the first prompt, then of the second, and so on.
+
+        Given a partner for each row, a row pauses at the end of a turn, keeping its cache, and
+        goes on after the partner's reply.
+        """
         waves = -(-len(prompts) // max(self.slots // group, 1))
         shards = meshes.row_shards(self.mesh)
         size = -(-len(prompts) // (waves * shards)) * shards
         width = bucket(max(map(len, prompts)) - 1)
-        completions = []
+        looking = bool(decoding.stop_strings or partners)
+        steps = _STEPS_BETWEEN_LOOKS if looking else decoding.max_new_tokens
+        network, completions = self.network.clone(unrolled=True), []
         with jax.set_mesh(self.mesh):
             weights = _decoding_copy(self.network, self.mesh, params)
             for first in range(0, len(prompts), size):
                 wave = prompts[first : first + size]
                 prefix, rows = _start(wave, (size, group), width, decoding, first * group)
-                rows = self._run(params, weights, prefix, rows, decoding, key)
-                completions += [
-                    self._completion(rows, at, decoding) for at in np.ndindex(len(wave), group)
-                ]
+                listening = partners[first * group :][: len(wave) * group] if partners else None
+                turns = Turns([*np.ndindex(len(wave), group)], listening, self.tokenizer, decoding)
+                placed = meshes.shard_rows(self.mesh, (prefix, rows.prefix_length))
+                caches = prefill(self.network, params, *placed, group, decoding.max_new_tokens)
+                while (running := rows.active).any():
+                    placed = meshes.shard_rows(self.mesh, rows)
+                    caches, rows = decode(network, decoding, weights, caches, placed, key, steps)
+                    rows = jax.tree.map(np.array, rows)
+                    turns.review(rows, running)
+                completions += turns.completions.values()
+                del caches  # Before the next wave makes its own.
         return completions
-
-    def _run(
-        self,
-        params: Params,
-        weights: Params,
-        prefix: np.ndarray,
-        rows: Rows,
-        decoding: Decoding,
-        key: jax.Array,
-    ) -> Rows:
-        placed = meshes.shard_rows(self.mesh, (prefix, rows.prefix_length))
-        caches = prefill(
-            self.network, params, *placed, rows.length.shape[1], decoding.max_new_tokens
-        )
-        unrolled = self.network.clone(unrolled=True)
-        steps = _STEPS_BETWEEN_LOOKS if decoding.stop_strings else decoding.max_new_tokens
-        while (running := rows.active).any():
-            placed = meshes.shard_rows(self.mesh, rows)
-            caches, rows = decode(unrolled, decoding, weights, caches, placed, key, steps)
-            rows = jax.tree.map(np.array, rows)
-            if decoding.stop_strings:
-                for at in zip(*running.nonzero(), strict=True):
-                    self._cut_at_stop_string(rows, at, decoding.stop_strings)
-        return rows
-
-    def _cut_at_stop_string(self, rows: Rows, at: tuple[int, ...], stops: Sequence[str]) -> None:
-        """Ends a row with the token that completes its first stop string, if it has one."""
-        ids = rows.tokens[at][1 : 1 + rows.length[at]].tolist()
-
-        def stopped(count: int) -> bool:
-            text = self.tokenizer.decode(ids[:count])
-            return any(stop in text for stop in stops)
-
-        if stopped(len(ids)):
-            rows.length[at] = bisect.bisect_left(range(len(ids)), True, key=stopped)
-            rows.active[at] = False
-
-    def _completion(self, rows: Rows, at: tuple[int, ...], decoding: Decoding) -> Completion:
-        written = slice(1, 1 + rows.length[at])
-        ids = rows.tokens[at][written].tolist()
-        ended = ids[-1] in decoding.stop_ids
-        text = self.tokenizer.decode(ids[:-1] if ended else ids)
-        stopped = ended or any(stop in text for stop in decoding.stop_strings)
-        span = Span(Source.POLICY, ids, rows.logp[at][written])
-        return Completion([span], text, Finish.STOPPED if stopped else Finish.TRUNCATED)
 
 
 def _start(
@@ -132,6 +91,7 @@ def _start(
         tokens=np.zeros((*shape, 1 + decoding.max_new_tokens), np.int32),
         logp=np.zeros((*shape, 1 + decoding.max_new_tokens), np.float32),
         length=np.zeros(shape, np.int32),
+        given=np.zeros(shape, np.int32),
         active=np.zeros(shape, bool),
         index=first_index + np.arange(shape[0] * shape[1], dtype=np.int32).reshape(shape),
         prefix_length=np.zeros(shape[0], np.int32),

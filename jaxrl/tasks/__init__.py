@@ -7,6 +7,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.problem import Task
 from jaxrl.tasks.digits import distinct_digits, reverse_digits, smallest_number
 from jaxrl.tasks.knights_knaves import knights_knaves
+from jaxrl.tasks.products import products
 
 
 def none() -> Task:
@@ -18,5 +19,6 @@ TASKS = {
     "distinct_digits": distinct_digits,
     "reverse_digits": reverse_digits,
     "smallest_number": smallest_number,
+    "products": products,
     "knights_knaves": knights_knaves,
 }

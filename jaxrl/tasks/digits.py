@@ -33,7 +33,7 @@ def smallest_number(
         return Problem(prompt, str(min(numbers)), f"numbers_{length}")
 
     counts = {length: 90**length for length in range(max(shortest, 2), longest + 1)}
-    return _enumerated(problem, counts, train, heldout, seed)
+    return enumerated(problem, counts, train, heldout, seed)
 
 
 def _strings(
@@ -43,10 +43,10 @@ def _strings(
         digits = f"{number:0{length}}"
         return Problem(f"{digits}=", solve(digits), f"length_{length:02}")
 
-    return _enumerated(problem, {length: 10**length for length in lengths}, train, heldout, seed)
+    return enumerated(problem, {length: 10**length for length in lengths}, train, heldout, seed)
 
 
-def _enumerated(
+def enumerated(
     problem: Callable[[int, int], Problem],
     counts: dict[int, int],
     train: int,

@@ -4,6 +4,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxrl.rollouts.formats import CODE_INSTRUCTION
+
 
 def stage_defaults() -> dict[str, Any]:
     """The keys that each stage has for itself. At the top level, they are the last stage's."""
@@ -35,6 +37,11 @@ def stage_defaults() -> dict[str, Any]:
         optimizer=dict(name="adamw", learning_rate=1e-6, weight_decay=0.0),
         schedule=dict(name="constant"),
         clip=dict(name="clip_by_global_norm", max_norm=1.0),
+        critic=dict(
+            loss=dict(name="clipped_value"),
+            optimizer=dict(name="adamw", learning_rate=1e-5, weight_decay=0.0),
+            warmup=0,
+        ),
         learner=dict(epochs=1, minibatches=1, micro_tokens=1024, remat=False),
     )
 
@@ -42,7 +49,7 @@ def stage_defaults() -> dict[str, Any]:
 def run_defaults() -> dict[str, Any]:
     return dict(
         seed=0,
-        model=dict(path="", dtype="auto", builtin=dict(layers=0, width=64, heads=4)),
+        model=dict(path="", dtype="auto", builtin=dict(layers=0, width=64, heads=4, words=[])),
         data=dict(
             path="",
             subset="",
@@ -62,6 +69,17 @@ def run_defaults() -> dict[str, Any]:
         ),
         task=dict(name="none"),
         reward=dict(name="auto"),
+        tools=dict(
+            format="json",
+            functions=[],
+            instruction=CODE_INSTRUCTION,
+            turns=8,
+            call_seconds=5.0,
+            episode_seconds=60.0,
+            reply_characters=400,
+            memory_mb=1024,
+            isolate=True,
+        ),
         stages=[],
         eval=dict(every=50, correct_at=1.0),
         sampler=dict(slots=64),

@@ -15,7 +15,7 @@ from jaxrl.training.state import TrainState
 # The data's paths are free because its fingerprints are compared.
 _FREE = re.compile(
     r"(checkpoint|log|mesh|sampler)\..*|kernels|steps|data\.(eval_)?path"
-    r"|(stages\[\d+\]\.)?learner\.(micro_tokens|remat)"
+    r"|(stages\[\d+\]\.)?learner\.(micro_tokens|remat)|stages\[\d+\]\.data"
 )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,37 +14,38 @@ from jax.sharding import Mesh
 
 from jaxrl.batch import Batch
 from jaxrl.episode import Source
+from jaxrl.errors import JaxrlError
 from jaxrl.kernels.products import COMPILER_OPTIONS
-from jaxrl.models.scoring import Block, score
-from jaxrl.models.transformer import Params, Transformer
+from jaxrl.models.scoring import Block
+from jaxrl.models.transformer import Params
 from jaxrl.runtime import mesh as meshes
 from jaxrl.training.micro_batches import Limits, cut
-from jaxrl.training.objective import Objective
+from jaxrl.training.state import Trained
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Learner:
-    """Attributes:
-    optimizer: Makes the optimizer, clipping included, for a learning rate.
-    temperature: The sampler's, at which every log-probability is taken.
+    """Trains one network: the policy or the critic.
+
+    Attributes:
+        network: From weights and a block to per-token outputs.
+        objective: From those outputs, the tokens' shares and the columns to a loss and metrics.
+        optimizer: Makes the optimizer, clipping included, for a learning rate.
     """
 
-    network: Transformer
+    network: Callable[[Params, Block], tuple[jax.Array, ...]]
     mesh: Mesh
-    objective: Objective
+    objective: Callable[..., Any]
     normalizer: Callable[..., jax.Array]
     optimizer: Callable[[Any], optax.GradientTransformation]
     limits: Limits
-    temperature: float
-    kernels: str
 
-    def logprobs(self, params: Params, batch: Batch) -> np.ndarray:
-        """f32[N, T]: the log-probability of each token after a prompt."""
+    def score(self, params: Params, batch: Batch) -> np.ndarray:
+        """f32[N, T]: the network's first output for each token after a prompt."""
         column = np.zeros(batch.tokens.shape, np.float32)
         for micro in cut(batch, np.flatnonzero(batch.group >= 0), self.limits):
             block = meshes.shard_rows(self.mesh, micro.block)
-            logp = _score(self.network, params, block, self.temperature, self.kernels)
-            micro.put(column, np.asarray(logp))
+            micro.put(column, np.asarray(_score(self.network, params, block)))
         return column
 
     def gradient(self, params: Params, batch: Batch) -> tuple[Params, dict[str, float]]:
@@ -65,12 +67,23 @@ class Learner:
         means = {name: value / max(count, 1) for name, (value, count) in sums.items()}
         return total, {"loss": loss, "gradient_norm": norm, **means}
 
-    def apply(
-        self, params: Params, optimizer: Any, gradient: Params, learning_rate: float
-    ) -> tuple[Params, Any, bool]:
-        """Updates in place of `params` and `optimizer`. Also says whether all is still finite."""
-        params, optimizer, finite = _apply(self, params, optimizer, gradient, learning_rate)
-        return params, optimizer, bool(finite)
+    def update(
+        self, trained: Trained, batch: Batch, learning_rate: float
+    ) -> tuple[Trained, dict[str, float], bool]:
+        """One update in place of `trained`, and whether it was made: a NaN loss makes none."""
+        gradient, line = self.gradient(trained.params, batch)
+        if not (math.isfinite(line["loss"]) and math.isfinite(line["gradient_norm"])):
+            return trained, line, False
+        return self.apply(trained, gradient, learning_rate), line, True
+
+    def apply(self, trained: Trained, gradient: Params, learning_rate: float) -> Trained:
+        params, optimizer, finite = _apply(self, *trained, gradient, learning_rate)
+        if not finite:
+            raise JaxrlError(
+                "Training diverged: an update made weights that are not finite, and no checkpoint "
+                "holds them. Lower the learning rate."
+            )
+        return Trained(params, optimizer)
 
 
 def placed(mesh: Mesh, tree: Any) -> Any:
@@ -78,11 +91,9 @@ def placed(mesh: Mesh, tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, meshes.shardings(mesh, tree))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3, 4), compiler_options=COMPILER_OPTIONS)
-def _score(
-    network: Transformer, params: Params, block: Block, temperature: float, kernels: str
-) -> jax.Array:
-    return score(network, params, block, temperature, kernels)[0]
+@functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
+def _score(network: Any, params: Params, block: Block) -> jax.Array:
+    return network(params, block)[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -103,7 +114,7 @@ def _accumulate(
     learner: Learner, total: Params, params: Params, block: Block, shares: Any, columns: Any
 ) -> tuple[Params, Any]:
     def loss(params: Params) -> Any:
-        scored = score(learner.network, params, block, learner.temperature, learner.kernels)
+        scored = learner.network(params, block)
         rows = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (*scored, shares, columns))
         return learner.objective(*rows)
 

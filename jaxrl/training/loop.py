@@ -45,15 +45,14 @@ def run_loop(
         for step in range(first, last + 1):
             if (current := _stage_at(spans, step)) != index:
                 # Frees the old optimizer's state before the new one's is made.
-                state = state._replace(optimizer=None, reference=None)
+                state = state._replace(optimizer=None, reference=None, critic=None)
                 index, state = current, stages[current].begin(state.params)
             line: dict[str, Any] = {"step": step}
             episodes: list[Episode] = []
             if step:
-                stage = stages[index]
-                rate = float(stage.learning_rate(spans[index].index(step)))
-                with _saving_on_error(journal, state, step > spans[index].start):
-                    state, metrics, episodes = train_step(experiment, stage, state, step, rate)
+                stage, taken = stages[index], spans[index].index(step)
+                with _saving_on_error(journal, state, mid_stage=taken > 0):
+                    state, metrics, episodes = train_step(experiment, stage, state, step, taken)
                 line |= {"stage": stage.name, **metrics}
             if step == last or experiment.evaluates_at(step):
                 line |= experiment.evaluate(state.params, step)

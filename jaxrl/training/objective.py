@@ -56,3 +56,14 @@ class Objective:
             key: (jnp.where(mask, values, 0.0).sum(), mask.sum())
             for key, (values, mask) in measured.items()
         }
+
+
+def value_objective(
+    loss: Callable[..., jax.Array],
+    values: jax.Array,
+    shares: Mapping[str, jax.Array],
+    columns: Mapping[str, jax.Array],
+) -> tuple[jax.Array, dict[str, Any]]:
+    """The critic's counterpart of an `Objective`."""
+    share = shares["default"]
+    return jnp.where(share != 0, loss(values, columns) * share, 0.0).sum(), {}

@@ -30,7 +30,7 @@ def assign(config: dict[str, Any], key: str, value: Any, *, from_text: bool = Fa
     old = node.get(name)
     if from_text and not (isinstance(old, str) and key not in PIECES):
         value = _parse(value)
-    if key == "optimizer" and isinstance(old, dict) and "learning_rate" in old:
+    if key.endswith("optimizer") and isinstance(old, dict) and "learning_rate" in old:
         # Trying another optimizer should not quietly change the learning rate too.
         replacement = value if isinstance(value, dict) else {"name": value}
         value = {"learning_rate": old["learning_rate"], **replacement}

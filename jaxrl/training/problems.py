@@ -13,6 +13,7 @@ from jaxrl.episode import Prompt
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.models.folder import ModelFolder
 from jaxrl.problem import Problem, Task
+from jaxrl.rollouts.toolkit import Toolkit
 from jaxrl.tasks import TASKS
 from jaxrl.tasks.layouts import load_problems
 from jaxrl.tasks.split import hold_out, prompt_digest
@@ -41,11 +42,17 @@ def load_task(config: ConfigDict, note: Callable[[str], None]) -> Task:
                 "A file has no splits. Set data.eval_path in place of data.eval_split."
             )
         heldout = read_problems(data, data.eval_path or data.path, data.eval_split or data.split)
-        trained = set(map(prompt_digest, train))
-        if leaked := sum(prompt_digest(problem) in trained for problem in heldout):
-            note(f"Warning: {leaked} of {len(heldout)} evaluation prompts are also trained on.")
+        warn_of_leaks(train, heldout, note)
         return Task(train, heldout)
     return found if isinstance(found, Task) else hold_out(train, data.holdout, data.holdout_limit)
+
+
+def warn_of_leaks(
+    train: Sequence[Problem], heldout: Sequence[Problem], note: Callable[[str], None]
+) -> None:
+    trained = set(map(prompt_digest, train))
+    if leaked := sum(prompt_digest(problem) in trained for problem in heldout):
+        note(f"Warning: {leaked} of {len(heldout)} evaluation prompts are also trained on.")
 
 
 def fingerprint(problems: Sequence[Problem]) -> str:
@@ -59,6 +66,7 @@ def fingerprint(problems: Sequence[Problem]) -> str:
 def make_prompts(
     problems: Sequence[Problem],
     model: ModelFolder,
+    tools: Toolkit | None,
     data: ConfigDict,
     new_tokens: int,
     note: Callable[[str], None],
@@ -66,12 +74,13 @@ def make_prompts(
     """Tokenizes every prompt now, so that none fails after hours of training. None is ever cut."""
     context = model.architecture.max_positions
     limit = min(context - new_tokens, data.max_prompt_tokens or context)
+    encode = tools.format.prompt_ids if tools else model.tokenizer.encode_prompt
     prompts: list[Prompt] = []
     for problem in problems:
         problem = _as_asked(problem, data)
         where = problem.origin or f"The problem {excerpt(problem.prompt, 40)}"
         try:
-            ids = np.array(model.tokenizer.encode_prompt(problem.prompt), np.int32)
+            ids = np.array(encode(problem.prompt), np.int32)
         except (JaxrlError, TypeError) as error:
             raise JaxrlError(f"{where}: {error}") from error
         if not len(ids) or ids.max() >= model.architecture.vocabulary:

@@ -13,7 +13,7 @@ from jaxrl import pieces
 from jaxrl.advantages import ADVANTAGES
 from jaxrl.curricula import CURRICULA
 from jaxrl.errors import JaxrlError, excerpt, unknown
-from jaxrl.objectives import NORMALIZERS, TERMS
+from jaxrl.objectives import NORMALIZERS, TERMS, VALUE_LOSSES
 from jaxrl.rewards import REWARDS
 from jaxrl.rewards.shaping import SHAPING
 from jaxrl.rollouts import ROLLOUTS
@@ -33,22 +33,30 @@ PIECES: dict[str, Any] = {
     "optimizer": OPTIMIZERS,
     "schedule": SCHEDULES,
     "clip": CLIPS,
+    "critic.loss": VALUE_LOSSES,
+    "critic.optimizer": OPTIMIZERS,
 }
 PIECE_SETS: dict[str, Any] = {"shaping": SHAPING, "selection.gates": GATES, "loss": TERMS}
 
 # Settings that every piece of a kind has, whether or not its function names them.
-_SHARED_SETTINGS = {"loss": {"weight": 1.0}, "optimizer": {"learning_rate": 1e-6}}
+_SHARED_SETTINGS = {
+    "loss": {"weight": 1.0},
+    "optimizer": {"learning_rate": 1e-6},
+    "critic.optimizer": {"learning_rate": 1e-5},
+}
 _CHOICES = {
     "model.dtype": ("auto", "float32", "bfloat16"),
     "data.overlong": ("refuse", "skip"),
+    "tools.format": ("json", "code"),
     "kernels": ("auto", "xla", "pallas"),
 }
-_ITEMS = {"rollout.stop_ids": 0, "rollout.stop_strings": ""}
+_ITEMS = {"rollout.stop_ids": 0, "rollout.stop_strings": "", "model.builtin.words": ""}
 _POSITIVE = {
     *("model.builtin.width", "model.builtin.heads", "data.holdout", "data.holdout_limit"),
     *("rollout.prompts", "rollout.group", "rollout.max_new_tokens", "rollout.top_p"),
     *("selection.rounds", "learner.epochs", "learner.minibatches", "learner.micro_tokens"),
     *("sampler.slots", "checkpoint.keep"),
+    *("tools.call_seconds", "tools.episode_seconds", "tools.reply_characters", "tools.memory_mb"),
 }
 _SIGNED = {"mesh.data", "mesh.fsdp", "mesh.tensor", "eval.correct_at"}
 _AT_MOST = {"rollout.top_p": 1, "data.holdout": 1, "seed": 2**31 - 1}
@@ -70,10 +78,15 @@ def resolve(config: Any) -> ConfigDict:
     if not isinstance(given, dict):
         raise JaxrlError(f"A config is a ConfigDict or a dict, not {excerpt(config)}.")
     resolved = _section(given, run_defaults() | stage_defaults(), "", "")
-    for section, key in (("model", "path"), ("data", "path"), ("data", "eval_path")):
+    paths = [
+        (resolved["model"], "path"),
+        (resolved["data"], "path"),
+        (resolved["data"], "eval_path"),
+    ]
+    for section, key in paths + [(stage, "data") for stage in resolved["stages"]]:
         # The run must find its files again from any folder.
-        if resolved[section][key] and (path := Path(resolved[section][key]).expanduser()).exists():
-            resolved[section][key] = str(path.absolute())
+        if section[key] and (path := Path(section[key]).expanduser()).exists():
+            section[key] = str(path.absolute())
     return as_config(resolved)
 
 
@@ -103,15 +116,24 @@ def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
     if isinstance(default, dict):
         return _section(value, default, stage, key + ".")
     if key == "stages":
-        listed = _typed(value, [], where)
-        return [_section(s, stage_defaults(), f"stages[{i}].", "") for i, s in enumerate(listed)]
+        # An earlier stage may have a data file of its own.
+        listed, keys = _typed(value, [], where), stage_defaults() | {"data": ""}
+        return [_section(s, keys, f"stages[{i}].", "") for i, s in enumerate(listed)]
+    if key == "tools.functions":
+        return (
+            value
+            if isinstance(value, list)
+            else value.split(",")
+            if isinstance(value, str)
+            else [value]
+        )
     if key in _ITEMS:
         items = [
             _typed(item, _ITEMS[key], where)
             for item in (value if isinstance(value, list) else [value])
         ]
         if "" in items:
-            raise JaxrlError(f"{where} holds an empty string, which would stop every completion.")
+            raise JaxrlError(f"{where} holds an empty string. Remove it.")
         return items
     value = _typed(value, default, where)
     if key in _CHOICES and value not in _CHOICES[key]:

@@ -1,9 +1,9 @@
 """A stage's pieces, built from its config, checked against each other and jitted."""
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import chex
@@ -18,19 +18,18 @@ from jaxrl import pieces
 from jaxrl.batch import Batch, collate
 from jaxrl.curricula import Feedback, Pool
 from jaxrl.episode import Episode, Prompt, Source, Span
-from jaxrl.errors import JaxrlError
+from jaxrl.models.scoring import Policy
 from jaxrl.models.transformer import Params, Transformer
-from jaxrl.problem import Problem
+from jaxrl.models.value import ValueNetwork
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.decode import Decoding
+from jaxrl.training.checks import blaming, columns_needed
 from jaxrl.training.learner import Learner, placed
 from jaxrl.training.micro_batches import Limits
-from jaxrl.training.objective import Objective
+from jaxrl.training.objective import Objective, value_objective
 from jaxrl.training.optimizers import schedule_inputs
 from jaxrl.training.schema import PIECE_SETS, PIECES
-from jaxrl.training.state import TrainState
-
-_COLUMNS = ("old_logp", "ref_logp", "advantage")
+from jaxrl.training.state import Trained, TrainState
 
 
 def decoding_of(rollout: ConfigDict, stop_ids: tuple[int, ...]) -> Decoding:
@@ -39,73 +38,52 @@ def decoding_of(rollout: ConfigDict, stop_ids: tuple[int, ...]) -> Decoding:
     return Decoding(**settings)
 
 
-@contextlib.contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except JaxrlError:
-        raise
-    except Exception as error:
-        raise JaxrlError(
-            f"The piece in {key} failed a dry run with {type(error).__name__}: {error}. "
-            "Check its settings and its signature."
-        ) from error
-
-
 class Stage:
     """Some steps of the loop under one set of pieces.
 
     Attributes:
         offline: Whether its episodes are read from data, with no sampling and no reward.
         reads: The batch columns that some piece needs.
+        critic: The value network's learner, if a piece reads "value".
     """
 
     def __init__(
         self,
         config: ConfigDict,
+        prompts: Sequence[Prompt],
         network: Transformer,
         stop_ids: tuple[int, ...],
-        pool: Pool,
         mesh: Mesh,
         kernels: str,
     ):
-        self.config, self.name, self._pool, self._mesh = config, config.name, pool, mesh
+        self.config, self.name, self.prompts = config, config.name, prompts
+        self._mesh, self._kernels = mesh, kernels
+        self.pool = Pool.of([prompt.problem.source for prompt in prompts])
         self.decoding = decoding_of(config.rollout, stop_ids)
         self.rollout, self._advantage = self._piece("rollout.method"), self._piece("advantage")
         self.offline = pieces.traits(self.rollout).offline
         self._gates, shaping = self._pieces("selection.gates"), self._pieces("shaping")
         objective = Objective.build(config.loss)
         terms = {f"loss.{name}": term for name, (_, term) in objective.terms.items()}
-        self.reads = self._check({"advantage": self._advantage, **self._gates, **shaping, **terms})
-        with _blaming("shaping"):
+        used = {"advantage": self._advantage, **self._gates, **shaping, **terms}
+        self.reads = columns_needed(config, used, self.offline)
+        with blaming("shaping"):
             self._shaping = {key: pieces.stateful(piece) for key, piece in shaping.items()}
-        with _blaming("curriculum"):
-            self._curriculum = self._piece("curriculum")(pool)
-        with _blaming("schedule"):
+        with blaming("curriculum"):
+            self._curriculum = self._piece("curriculum")(self.pool)
+        with blaming("schedule"):
             schedule = self._piece("schedule")
             offered = {"learning_rate": config.optimizer.learning_rate, "steps": config.steps}
-            self.fixed_length = "steps" in schedule_inputs(schedule)
-            self.learning_rate = jax.jit(
-                schedule(**{k: offered[k] for k in schedule_inputs(schedule)})
-            )
-        clip, optimizer = self._piece("clip"), self._piece("optimizer")
-        self.learner = Learner(
-            network.clone(remat=config.learner.remat),
-            mesh,
-            objective,
-            self._piece("normalizer"),
-            lambda rate: optax.named_chain(
-                ("clip", clip()), ("rule", optimizer(learning_rate=rate))
-            ),
-            Limits(
-                config.learner.micro_tokens,
-                -(-config.rollout.prompts // config.learner.minibatches),
-                config.rollout.group,
-                meshes.row_shards(mesh),
-            ),
-            config.rollout.temperature,
-            kernels,
-        )
+            inputs = {key: offered[key] for key in schedule_inputs(schedule)}
+            self.fixed_length, self.learning_rate = "steps" in inputs, jax.jit(schedule(**inputs))
+
+        network = network.clone(remat=config.learner.remat)
+        policy = Policy(network, config.rollout.temperature, kernels)
+        self.learner = self._learner(policy, objective, "optimizer")
+        self._values, self.critic = ValueNetwork(network), None
+        if "value" in self.reads:
+            loss = functools.partial(value_objective, self._piece("critic.loss"))
+            self.critic = self._learner(self._values, loss, "critic.optimizer")
         self._dry_run(network.shapes())
 
     def begin(self, params: Params) -> TrainState:
@@ -131,35 +109,46 @@ class Stage:
     def _assess(self, batch: Batch, curriculum: Any, shaping: Any) -> tuple[Any, Any, Any]:
         shaping = dict(shaping)
         for key, shaper in self._shaping.items():
-            with _blaming(key):
+            with blaming(key):
                 reward, shaping[key] = shaper.update(shaping[key], batch)
                 batch = batch.updated(rewards={key: reward})
         admitted = batch.scored | self.offline
         for key, gate in self._gates.items():
-            with _blaming(key):
+            with blaming(key):
                 admitted &= gate(batch)
         weights = {name: stream * admitted[:, None] for name, stream in batch.weights.items()}
-        with _blaming("advantage"):
-            advantage = self._advantage(batch.updated(weights=weights))
-            chex.assert_shape(advantage, batch.tokens.shape[: advantage.ndim])
-            advantage = jnp.where(batch.actions, advantage.reshape(len(admitted), -1), 0.0)
-        with _blaming("curriculum"):
-            feedback = Feedback.of(batch.updated(columns={"advantage": advantage}), self._pool)
+        with blaming("advantage"):
+            found = self._advantage(batch.updated(weights=weights))
+            columns = dict(found) if isinstance(found, dict) else {"advantage": found}
+            for name, column in columns.items():
+                chex.assert_shape(column, batch.tokens.shape[: column.ndim])
+                columns[name] = jnp.where(batch.actions, column.reshape(len(admitted), -1), 0.0)
+        with blaming("curriculum"):
+            feedback = Feedback.of(batch.updated(columns=columns), self.pool)
             curriculum = self._curriculum.update(curriculum, feedback)
-        fields = dict(rewards=batch.rewards, weights=weights, columns={"advantage": advantage})
+        fields = dict(rewards=batch.rewards, weights=weights, columns=columns)
         return fields, self._settled(curriculum), self._settled(shaping)
 
     @functools.partial(jax.jit, static_argnums=0)
     def _begin(self, params: Params) -> TrainState:
-        with _blaming("curriculum"):
+        with blaming("curriculum"):
             curriculum = self._curriculum.init()
-        with _blaming("optimizer or clip"):
+        with blaming("optimizer or clip"):
             optimizer = self.learner.optimizer(self.config.optimizer.learning_rate).init(params)
+        critic = None
+        if self.critic:
+            values, rate = (
+                self._values.start_from(params),
+                self.config.critic.optimizer.learning_rate,
+            )
+            with blaming("critic.optimizer"):
+                critic = Trained(values, self.critic.optimizer(rate).init(values))
         state = TrainState(
             params={},
             # A copy, because each update gives the policy's own buffers away.
             reference=jax.tree.map(jnp.copy, params) if "ref_logp" in self.reads else None,
             optimizer=optimizer,
+            critic=critic,
             curriculum=curriculum,
             shaping={key: shaper.init() for key, shaper in self._shaping.items()},
             failures=jnp.int32(0),
@@ -172,55 +161,48 @@ class Stage:
         return placed(self._mesh, strong)
 
     def _piece(self, key: str) -> functools.partial[Any]:
-        return pieces.build(self.config[key], PIECES[key])
+        built = pieces.build(self.config[key], PIECES[key])
+        takes_kernels = "kernels" in inspect.signature(built).parameters
+        return functools.partial(built, kernels=self._kernels) if takes_kernels else built
 
     def _pieces(self, key: str) -> dict[str, functools.partial[Any]]:
         specs = self.config[key].items()
         return {f"{key}.{name}": pieces.build(spec, PIECE_SETS[key]) for name, spec in specs}
 
-    def _check(self, used: dict[str, Any]) -> set[str]:
-        """Refuses pieces whose needs are not met, and returns the columns to compute."""
-        rollout, learner = self.config.rollout, self.config.learner
-        if learner.minibatches > rollout.prompts:
-            raise JaxrlError("learner.minibatches cannot be more than rollout.prompts.")
-        if not any(key.startswith("loss.") for key in used):
-            raise JaxrlError("Every term of the loss has weight 0. Give one of them a weight.")
-        reads = (
-            {"old_logp"} if learner.epochs * learner.minibatches > 1 and not self.offline else set()
+    def _learner(self, network: Any, objective: Any, optimizer_key: str) -> Learner:
+        clip, rule = self._piece("clip"), self._piece(optimizer_key)
+        rollout, passes = self.config.rollout, self.config.learner
+        prompts = -(-rollout.prompts // passes.minibatches)
+        return Learner(
+            network,
+            self._mesh,
+            objective,
+            self._piece("normalizer"),
+            lambda rate: optax.named_chain(("clip", clip()), ("rule", rule(learning_rate=rate))),
+            Limits(passes.micro_tokens, prompts, rollout.group, meshes.row_shards(self._mesh)),
         )
-        for key, piece in used.items():
-            needs = pieces.traits(piece)
-            if rollout.group < needs.min_group:
-                raise JaxrlError(
-                    f"The piece in {key} compares completions of one prompt, so rollout.group must "
-                    f"be at least {needs.min_group}, not {rollout.group}."
-                )
-            for column in set(needs.reads) - set(_COLUMNS):
-                raise JaxrlError(f"The piece in {key} reads '{column}', which nothing computes.")
-            reads.update(needs.reads)
-        return reads
 
     def _dry_run(self, params: Params) -> None:
         """Traces every piece on shapes alone, so that a faulty one fails before weights load."""
-        prompt = Prompt(Problem(""), [0], 0)
-        rows = range(self.config.rollout.prompts * self.config.rollout.group)
-        batch = collate([Episode(prompt, 0, [Span(Source.POLICY, [0])], "") for _ in rows], 1)
+        rows = self.config.rollout.prompts * self.config.rollout.group
+        batch = collate([Episode(self.prompts[0], 0, [Span(Source.POLICY, [0])], "")] * rows, 1)
         column = np.zeros(batch.tokens.shape, np.float32)
         batch = batch.updated(columns=dict.fromkeys(self.reads, column))
         state = jax.eval_shape(self.begin, params)
-        with _blaming("curriculum"):
+        with blaming("curriculum"):
             jax.eval_shape(self.choose, state.curriculum, jax.random.key(0))
-        jax.eval_shape(self._assess, batch, state.curriculum, state.shaping)
-        with _blaming("normalizer"):
+        fields, _, _ = jax.eval_shape(self._assess, batch, state.curriculum, state.shaping)
+        inputs = batch.weights, batch.columns | fields["columns"]
+        with blaming("normalizer"):
             jax.eval_shape(self.learner.normalizer, column, batch.budget)
-        with _blaming("loss"):
-            columns = batch.columns | {"advantage": column}
-            jax.eval_shape(
-                lambda *x: self.learner.objective(*x), column, column, batch.weights, columns
-            )
-        with _blaming("optimizer or clip"):
+        with blaming("loss"):
+            jax.eval_shape(functools.partial(self.learner.objective), column, column, *inputs)
+        if self.critic:
+            with blaming("critic.loss"):
+                jax.eval_shape(self.critic.objective, column, *inputs)
 
-            def update(rate: jax.Array, params: Params, state: Any) -> Any:
-                return self.learner.optimizer(rate).update(params, state, params)
+        def update(rate: jax.Array, params: Params, state: Any) -> Any:
+            return self.learner.optimizer(rate).update(params, state, params)
 
+        with blaming("optimizer or clip"):
             jax.eval_shape(update, 0.0, params, state.optimizer)

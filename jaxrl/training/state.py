@@ -5,12 +5,20 @@ from typing import Any, NamedTuple
 from jaxrl.models.transformer import Params
 
 
+class Trained(NamedTuple):
+    """A network's weights, and its optimizer's state."""
+
+    params: Params
+    optimizer: Any
+
+
 class TrainState(NamedTuple):
     """One tree of sharded arrays. With the seed and the step, it decides all that follows.
 
     Attributes:
         params: The policy's float32 master weights.
         reference: The weights that the stage began with, if a piece reads "ref_logp".
+        critic: The value network, if a piece reads "value".
         shaping: The state of each shaping reward, by name.
         failures: How many updates in a row were skipped for a loss that was not finite.
     """
@@ -18,6 +26,7 @@ class TrainState(NamedTuple):
     params: Params
     reference: Params | None
     optimizer: Any
+    critic: Trained | None
     curriculum: Any
     shaping: dict[str, Any]
     failures: Any

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.episode import Episode, Finish
+from jaxrl.batch import Batch
+from jaxrl.episode import Episode, Finish, Source
 
 
 def means(lines: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -29,7 +30,51 @@ def outcomes(episodes: Sequence[Episode]) -> dict[str, float]:
         "unscored": len(episodes) - len(verdicts),
         "length": float(np.mean([len(episode.ids) for episode in episodes])),
         "truncated": float(np.mean([episode.finish == Finish.TRUNCATED for episode in episodes])),
+        **{f"tools/{key}": value for key, value in tool_use(episodes).items()},
     }
+
+
+def sampled_tokens(episodes: Sequence[Episode]) -> int:
+    return sum(len(span.ids) for e in episodes for span in e.spans if span.source == Source.POLICY)
+
+
+def tool_use(episodes: Sequence[Episode]) -> dict[str, float]:
+    """The statistics of ReTool's section 3.3. A mean over no episodes is left out."""
+    if episodes[0].calls is None:
+        return {}
+    users = [(episode, episode.calls) for episode in episodes if episode.calls]
+    per_user = means(
+        {
+            "code_lines": sum(call.lines for call in calls),
+            "first_call": calls[0].position / len(episode.ids),
+            f"pass_rate/{'right' if episode.verdict.correct else 'wrong'}": calls[-1].ok,
+        }
+        for episode, calls in users
+    )
+    repairs = means(
+        {"repair_rate": place + 1 < len(calls) and calls[place + 1].ok}
+        for _, calls in users
+        for place, call in enumerate(calls)
+        if not call.ok
+    )
+    return {
+        "call_ratio": len(users) / len(episodes),
+        "calls": sum(len(calls) for _, calls in users),
+        "working_calls": sum(call.ok for _, calls in users for call in calls),
+        **per_user,
+        **repairs,
+        "faults": sum(episode.finish == Finish.ERROR for episode in episodes),
+    }
+
+
+def critic(batch: Batch) -> dict[str, float]:
+    """How much of the returns' variance the values explained, before they were trained on them."""
+    trained = batch.weights["default"] > 0
+    if "return" not in batch.columns or "value" not in batch.columns or not trained.any():
+        return {}
+    returns, values = (batch.columns[name][trained].astype(float) for name in ("return", "value"))
+    explained = 1 - (returns - values).var() / returns.var() if returns.var() > 1e-10 else np.nan
+    return {"critic/explained_variance": float(explained), "critic/value": float(values.mean())}
 
 
 def evaluation(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -47,7 +92,7 @@ def transcripts(episodes: Sequence[Episode], step: int, count: int) -> list[dict
             "step": step,
             "source": episode.prompt.problem.source,
             "prompt": episode.prompt.problem.prompt,
-            "completion": episode.text,
+            "completion": "".join(span.text for span in episode.spans),
             "answer": str(episode.prompt.problem.answer),
             "reward": episode.verdict.reward,
             "finish": episode.finish.name.lower(),

@@ -90,7 +90,7 @@ def _isolation() -> int:
         return abi
     raise SandboxUnavailable(
         f"The sandbox cannot isolate code here: {missing}. To run model-written code with access "
-        "to your files and network, pass isolate=False (config key rollout.method.isolate=false)."
+        "to your files and network, pass isolate=False (config key tools.isolate=false)."
     )
 
 

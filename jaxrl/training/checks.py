@@ -1,0 +1,46 @@
+"""Whether a stage's pieces fit together, and which of them is at fault when not."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxrl import pieces
+from jaxrl.errors import JaxrlError
+
+_COLUMNS = ("old_logp", "ref_logp", "value", "advantage")
+
+
+@contextlib.contextmanager
+def blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except JaxrlError:
+        raise
+    except Exception as error:
+        raise JaxrlError(
+            f"The piece in {key} failed a dry run with {type(error).__name__}: {error}. "
+            "Check its settings and its signature."
+        ) from error
+
+
+def columns_needed(config: ConfigDict, used: dict[str, Any], offline: bool) -> set[str]:
+    """Refuses pieces whose needs are not met, and returns the columns to compute."""
+    rollout, learner = config.rollout, config.learner
+    if learner.minibatches > rollout.prompts:
+        raise JaxrlError("learner.minibatches cannot be more than rollout.prompts.")
+    if not any(key.startswith("loss.") for key in used):
+        raise JaxrlError("Every term of the loss has weight 0. Give one of them a weight.")
+    reads = {"old_logp"} if learner.epochs * learner.minibatches > 1 and not offline else set()
+    for key, piece in used.items():
+        needs = pieces.traits(piece)
+        if rollout.group < needs.min_group:
+            raise JaxrlError(
+                f"The piece in {key} compares completions of one prompt, so rollout.group must "
+                f"be at least {needs.min_group}, not {rollout.group}."
+            )
+        for column in set(needs.reads) - set(_COLUMNS):
+            raise JaxrlError(f"The piece in {key} reads '{column}', which nothing computes.")
+        reads.update(needs.reads)
+    return reads
