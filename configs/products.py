@@ -25,13 +25,13 @@ def get_config() -> ConfigDict:
     config.tools.instruction = ""
 
     cold_start = jaxrl.supervised_stage(
-        steps=800, prompts=48, learning_rate=3e-3, max_new_tokens=40
+        steps=1200, prompts=32, learning_rate=3e-3, max_new_tokens=40
     )
     cold_start.schedule = dict(name="cosine", warmup=20)
     cold_start.learner.micro_tokens = 4096
     config.stages = [cold_start]
 
-    config.steps = 60
+    config.steps = 80
     config.rollout.prompts = 32
     config.rollout.group = 2
     config.rollout.max_new_tokens = 40
@@ -41,5 +41,5 @@ def get_config() -> ConfigDict:
     config.learner.micro_tokens = 4096
     config.sampler.slots = 256
     config.eval.every = 20
-    config.checkpoint.every = 200
+    config.checkpoint.every = 400
     return config

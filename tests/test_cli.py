@@ -8,7 +8,7 @@ from helpers import ROOT, TINY, family_folder, write_lines
 import jaxrl
 from jaxrl.api import builtin_configs
 from jaxrl.cli.main import main
-from jaxrl.training.schema import resolve
+from jaxrl.training.schema import PIECE_SETS, PIECES, resolve
 
 
 def last_json(capsys, *words):
@@ -144,3 +144,11 @@ def test_scripts_explain_themselves_without_loading_jax(script):
 
 def test_the_public_names_exist():
     assert all(getattr(jaxrl, name) is not None for name in jaxrl.__all__)
+
+
+def test_the_manual_names_every_key():
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    for section, value in jaxrl.default_config().items():
+        grouped = section not in PIECES | PIECE_SETS and hasattr(value, "keys")
+        for key in [f"{section}.{name}" for name in value] if grouped else [section]:
+            assert f"`{key}" in manual, key

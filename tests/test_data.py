@@ -70,6 +70,12 @@ def test_random_text_survives_csv_and_json(tmp_path):
         assert fields(jaxrl.load_problems(tmp_path / name)) == rows
 
 
+def test_spaces_after_separators_are_data_unless_the_header_has_them_too(tmp_path):
+    for header, answer in (("prompt,answer", " 5"), ("prompt, answer", "5")):
+        (tmp_path / "a.csv").write_text(f"{header}\n?, 5\n")
+        assert jaxrl.load_problems(tmp_path / "a.csv")[0].answer == answer
+
+
 def test_numbers_keep_their_spelling(tmp_path):
     spellings = ["0", "1.10", "1e400", "0.1234567890123456789012", "123456789012345678901234567890"]
     (tmp_path / "n.jsonl").write_text(

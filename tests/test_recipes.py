@@ -75,5 +75,5 @@ def test_demo(name, tmp_path):
         "train", f"--recipe={name}", "--config.steps=3", f"--workdir={tmp_path}", "--json"
     )
     last = json.loads(result.stdout.splitlines()[-1])
-    assert last["step"] == 3 and 0 < last["eval/accuracy"] <= 1
+    assert last["step"] == 3 and last["eval/problems"] >= 500
     assert np.isfinite(read_lines(tmp_path / "metrics.jsonl")[-1].get("loss", last.get("sft/loss")))

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import TESTS, family_folder, read_lines
+from helpers import TESTS, family_folder, goldens, read_lines, write_model
 
 
 def train_on(devices, workdir, **settings):
@@ -25,15 +25,15 @@ def train_on(devices, workdir, **settings):
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
     """A vocabulary that the tensor axis divides, and SGD, whose step is the gradient itself."""
-    from helpers import goldens, write_model
-
     golden = goldens()["qwen3"]
     shapes = {k: [258 if n == 257 else n for n in shape] for k, shape in golden["shapes"].items()}
     folder = write_model(
         tmp_path_factory.mktemp("model"), golden["config"] | {"vocab_size": 258}, shapes
     )
     optimizer = dict(name="sgd", learning_rate=0.1, momentum=0.5)
-    return dict(model__path=str(folder), optimizer=optimizer, steps=2, loss__entropy__weight=0.01)
+    # Two groups of four on four row shards, so that each group is split between devices.
+    sizes = dict(steps=2, rollout__prompts=2, loss__entropy__weight=0.01)
+    return dict(model__path=str(folder), optimizer=optimizer, **sizes)
 
 
 def test_eight_devices_split_the_state_and_compute_what_one_does(settings, tmp_path):
@@ -47,6 +47,16 @@ def test_eight_devices_split_the_state_and_compute_what_one_does(settings, tmp_p
 
     restored, _ = train_on(1, tmp_path / "eight", **settings)
     np.testing.assert_equal(restored, eight)
+
+
+@pytest.mark.slow
+def test_the_critic_is_sharded_like_the_policy(settings, tmp_path):
+    critic = dict(advantage="gae", critic__optimizer=settings["optimizer"], kernels="pallas")
+    one, _ = train_on(1, tmp_path / "one", **settings, **critic)
+    eight, shards = train_on(8, tmp_path / "eight", **settings, **critic, mesh__tensor=2)
+    for name in one:
+        np.testing.assert_allclose(eight[name], one[name], atol=1e-4, err_msg=name)
+    assert {count for name, count in shards.items() if "critic" in name and "_proj" in name} == {8}
 
 
 @pytest.mark.slow

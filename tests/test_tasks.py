@@ -7,6 +7,7 @@ import jaxrl
 from jaxrl.rewards import REWARDS
 from jaxrl.tasks.digits import reverse_digits, smallest_number
 from jaxrl.tasks.knights_knaves import knights_knaves, solutions
+from jaxrl.tasks.products import products
 from jaxrl.training.problems import load_task
 from jaxrl.training.schema import resolve
 
@@ -70,3 +71,12 @@ def test_reversals_are_right():
 def test_smallest_numbers_are_right():
     for problem in smallest_number(longest=5, train=20, heldout=0).train:
         assert problem.answer == min(re.findall(r"\d\d", problem.prompt))
+
+
+def test_every_trace_of_a_product_is_right_and_some_use_code():
+    solved = [problem for problem in products(train=200, traces=100).train if problem.solution]
+    assert len(solved) == 100 and 20 < sum("<code>" in p.solution for p in solved) < 50
+    for problem in solved:
+        left, right = map(int, problem.prompt.rstrip("=").split("*"))
+        assert problem.answer == str(left * right)
+        assert REWARDS["boxed"](problem.solution, problem.answer)["reward"] == 1

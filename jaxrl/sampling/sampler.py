@@ -59,7 +59,8 @@ class Sampler:
         width = bucket(max(map(len, prompts)) - 1)
         looking = bool(decoding.stop_strings or partners)
         steps = _STEPS_BETWEEN_LOOKS if looking else decoding.max_new_tokens
-        network, completions = self.network.clone(unrolled=True), []
+        network = self.network.clone(unrolled=True)
+        completions: list[Completion] = []
         with jax.set_mesh(self.mesh):
             weights = _decoding_copy(self.network, self.mesh, params)
             for first in range(0, len(prompts), size):

@@ -100,7 +100,10 @@ def _csv(path: Path) -> Rows:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     first_line = re.split("[\r\n]", text.lstrip(), maxsplit=1)[0]
     separator = max(",;\t|", key=first_line.count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+    # Only a header that has a space after each separator shows that such spaces are not data.
+    spaced = first_line.count(f"{separator} ") == first_line.count(separator) > 0
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced)
     header: list[str] = []
     line = 1
     try:

@@ -1,6 +1,7 @@
 """Multiplication that a small model cannot do in its head, for learning to use the interpreter."""
 
 import dataclasses
+import math
 import random
 
 from jaxrl.problem import Problem, Task
@@ -13,8 +14,8 @@ def products(
     longest: int = 4,
     train: int = 5000,
     heldout: int = 250,
-    traces: int = 3000,
-    tool_share: float = 0.3,
+    traces: int = 6000,
+    tool_share: float = 0.35,
     seed: int = 0,
 ) -> Task:
     """Multiply two numbers of equal length. `train` and `heldout` count problems per length.
@@ -22,12 +23,15 @@ def products(
     `traces` of the problems have a right solution, of which `tool_share` use code to get it.
     """
 
+    def factors(length: int) -> range:
+        """Large enough that every product has 2 * length digits, which a tiny model can copy."""
+        return range(math.isqrt(10 ** (2 * length - 1)) + 1, 10**length)
+
     def problem(length: int, number: int) -> Problem:
-        smallest = 10 ** (length - 1)
-        left, right = (smallest + part for part in divmod(number, 9 * smallest))
+        left, right = (factors(length)[part] for part in divmod(number, len(factors(length))))
         return Problem(f"{left}*{right}=", str(left * right), f"digits_{length}")
 
-    counts = {length: 81 * 100 ** (length - 1) for length in range(shortest, longest + 1)}
+    counts = {length: len(factors(length)) ** 2 for length in range(max(shortest, 1), longest + 1)}
     task, rng = enumerated(problem, counts, train, heldout, seed), random.Random(seed)
     problems = list(task.train)
     for index in rng.sample(range(len(problems)), min(traces, len(problems))):

@@ -58,7 +58,7 @@ def function_tool(function: Callable[..., Any]) -> Tool:
     if not description or any(p.annotation is p.empty for p in parameters):
         raise JaxrlError(f"The tool {name} needs a docstring, and a type on every parameter.")
     try:
-        adapter: Any = pydantic.TypeAdapter(function)
+        adapter: Any = pydantic.TypeAdapter(function)  # type: ignore[arg-type]
         schema = _schema(name, description, adapter.json_schema())
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         raise JaxrlError(f"The tool {name} has a parameter that JSON cannot carry.") from error

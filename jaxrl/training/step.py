@@ -122,7 +122,8 @@ def _learn(
     rate, failures, skipped, lines = float(stage.learning_rate(done)), int(state.failures), 0, []
     warming_up = critic is not None and done < stage.config.critic.warmup
     for part in _minibatches(stage, batch, order):
-        line, critic_applied, policy_applied = {}, True, True
+        line: dict[str, float] = {}
+        critic_applied = policy_applied = True
         if stage.critic and critic:
             critic_rate = stage.config.critic.optimizer.learning_rate
             critic, found, critic_applied = stage.critic.update(critic, part, critic_rate)
