@@ -38,7 +38,7 @@ def test_ppo_learns_and_its_critic_explains_more(tmp_path):
     before, *_, after = (line["eval/accuracy"] for line in lines if "eval/accuracy" in line)
     explained = [x for line in lines if (x := line.get("critic/explained_variance")) is not None]
     assert after > before + 0.1
-    assert statistics.median(explained[50:]) > statistics.median(explained[:5]) + 0.1
+    assert statistics.median(explained[-100:]) > statistics.median(explained[:5]) + 0.1
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

@@ -40,7 +40,7 @@ def hang():
 
 @pytest.fixture
 def tokenizer(tmp_path):
-    builtin.write_description(tmp_path, layers=1, width=8, heads=1, words=["ab"])
+    builtin.write_description(tmp_path, layers=1, width=8, heads=1)
     (tmp_path / "chat_template.jinja").write_text(TEMPLATE)
     return Tokenizer(tmp_path)
 

@@ -11,7 +11,10 @@ from helpers import family_folder, sampler_of
 
 import jaxrl
 from jaxrl.episode import Finish, Source
-from jaxrl.sampling.decode import Decoding
+from jaxrl.models import builtin
+from jaxrl.models.tokenizer import Tokenizer
+from jaxrl.sampling.decode import Decoding, Rows
+from jaxrl.sampling.turns import Turns
 
 PROMPTS = [[4, 2, 6], list(range(40, 60))]
 # About one token in five ends a turn, half of them as a stop id and half as a stop string.
@@ -95,3 +98,15 @@ def test_other_rows_decode_while_one_waits(model):
     partners = [Echo(deliver) for _ in range(8)]
     converse(model, partners)
     assert held == [None, True]
+
+
+def test_sampled_ids_are_never_tokenized_again(tmp_path):
+    builtin.write_description(tmp_path, layers=1, width=8, heads=1, words=["ab"])
+    tokenizer = Tokenizer(tmp_path)
+    (a,), (b,), (merged,) = map(tokenizer.encode, ("a", "b", "ab"))
+    tokens, one = np.array([[[0, a, b, 0, 0, 0]]]), np.ones((1, 1), int)
+    rows = Rows(tokens, np.zeros(tokens.shape), 2 * one, 0 * one, one > 0, one, one[0])
+    turns = Turns([(0, 0)], at_once()[:1], tokenizer, Decoding(5, stop_strings=("ab",)))
+    turns.review(rows, one > 0)
+    assert [span.ids for span in turns.completions[0, 0].spans] == [[a, b], [1]]
+    assert rows.tokens[0, 0, 1:4].tolist() == [a, b, 1] and merged not in rows.tokens

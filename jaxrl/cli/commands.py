@@ -53,8 +53,11 @@ def _new_workdir() -> Path:
 
 def train(flags: argparse.Namespace) -> None:
     recipes = find_recipes(flags.recipe)
+    name: str | Path
     if flags.config or recipes:
-        name = flags.config or recipes[0].demo
+        # The quickstart suits any recipe that needs no demo of its own.
+        demos = (entry.demo for entry in recipes if entry.demo != "quickstart")
+        name = flags.config or next(demos, "quickstart")
     elif flags.workdir and RunFolder(flags.workdir).exists:
         name = Path(flags.workdir).absolute()
     else:

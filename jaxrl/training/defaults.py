@@ -121,6 +121,7 @@ def supervised_stage(
     for key, value in supervised_settings().items():
         parent, _, name = key.rpartition(".")
         (stage[parent] if parent else stage)[name] = value
+    stage.name = "warm_start"
     stage.steps, stage.optimizer.learning_rate = steps, learning_rate
     stage.rollout.prompts, stage.rollout.max_new_tokens = prompts, max_new_tokens
     return stage
