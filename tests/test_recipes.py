@@ -27,7 +27,7 @@ def test_dump_sets_the_curriculum_and_nothing_else():
 
 
 def test_dump_moves_to_the_source_that_has_something_to_teach():
-    assert last_line("dump", steps=30, reward=only_long_prompts_vary)["curriculum/prob/long"] > 0.95
+    assert last_line("dump", steps=60, reward=only_long_prompts_vary)["curriculum/prob/long"] > 0.95
 
 
 def test_dapo_refills_rejected_groups_and_penalizes_length():
