@@ -1,0 +1,62 @@
+"""Packed attention in plain XLA. Each tile of queries meets only the keys that it could see."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.kernels.packed import Segments
+from jaxrl.kernels.products import einsum
+from jaxrl.kernels.softmax_tiles import MASKED
+
+_MOST_SCORES = 2**25
+
+
+def attend(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    segments: Segments,
+    window: jax.Array,
+    windows: tuple[int, ...],
+    softcap: float,
+    dtype: Any,
+) -> jax.Array:
+    tokens, heads, group, _ = query.shape
+    context = segments.longest_prefix + segments.longest_row
+    tile = math.gcd(tokens, 16 if context <= 64 else 32 if context <= 1024 else 128)
+    queries = jnp.arange(tokens).reshape(-1, tile)
+    keys, real = _reachable(segments, queries)
+    key, value = key.astype(dtype), value.astype(dtype)
+
+    def one_tile(inputs: tuple[jax.Array, ...]) -> jax.Array:
+        query, i, j, real = inputs
+        scores = einsum("thgd,khd->htgk", query, key[j], dtype)
+        if softcap:
+            scores = softcap * jnp.tanh(scores / softcap)
+        seen = segments.sees(i[:, None], j, window) & real
+        weights = jax.nn.softmax(jnp.where(seen[:, None], scores, MASKED))
+        return einsum("htgk,khd->thgd", weights, value[j], dtype)
+
+    inputs = query.reshape(-1, tile, *query.shape[1:]), queries, keys, real
+    at_once = max(_MOST_SCORES // (tile * heads * group * keys.shape[1]), 1)
+    if at_once >= len(queries):
+        return jax.vmap(one_tile)(inputs).reshape(query.shape)
+    return jax.lax.map(jax.checkpoint(one_tile), inputs, batch_size=at_once).reshape(query.shape)
+
+
+def _reachable(segments: Segments, queries: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each tile's keys, and which entries count.
+
+    Only the segment of a tile's first token reaches back out of it: to its prefix, and by at most
+    a row's length.
+    """
+    (tiles, tile), tokens = queries.shape, queries.size
+    if segments.longest_prefix + segments.longest_row + tile >= tokens:
+        every = jnp.broadcast_to(jnp.arange(tokens), (tiles, tokens))
+        return every, every >= 0
+    near = queries[:, :1] + jnp.arange(-segments.longest_row, tile)
+    far = segments.shared_start[queries[:, :1]] + jnp.arange(segments.longest_prefix)
+    keys = jnp.concatenate([far, near], axis=1)
+    return jnp.clip(keys, 0, tokens - 1), jnp.concatenate([far < near[:, :1], near >= 0], axis=1)
