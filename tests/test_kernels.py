@@ -29,7 +29,7 @@ def values_and_gradients(function, tokens, vocabulary):
     return both(hidden, table, *rng.normal(size=(2, tokens)).astype("f"))
 
 
-@pytest.mark.parametrize("implementation", ["xla", "pallas"])
+@pytest.mark.parametrize("implementation", ["xla", "tpu"])
 @pytest.mark.parametrize(
     ("tokens", "vocabulary", "block", "head"),
     [

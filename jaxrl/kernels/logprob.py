@@ -29,7 +29,7 @@ def token_logprobs(
         table: f32[V, D], the output matrix.
         targets: i32[...].
         head: Temperature, soft cap and the dtype of the products.
-        implementation: "xla" or "pallas".
+        implementation: "xla", "tpu" or "gpu".
         block: Vocabulary entries per tile, if not the implementation's own choice.
     """
     chex.assert_shape(hidden, (*targets.shape, table.shape[1]))

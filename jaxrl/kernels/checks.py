@@ -1,0 +1,64 @@
+"""Runs a kernel and its twin on the same inputs, to compare their numbers and their speed."""
+
+import functools
+import importlib
+import statistics
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.kernels.sizes import Sizes
+
+_TIMED_RUNS = 10
+
+
+def front(name: str) -> ModuleType:
+    """The module with a kernel's entry point, its `unsupported` and its `probe`."""
+    return importlib.import_module(f"jaxrl.kernels.{name}")
+
+
+def compare(
+    name: str, implementation: str, sizes: Sizes, large: bool = False, timed: bool = False
+) -> dict[str, Any]:
+    """Checks one kernel on one of this process's devices. Call it outside any mesh.
+
+    Returns:
+        `error`, the largest difference from the twin as a share of the twin's largest value in
+        the same array, and whether that `passes`. When timed, also the median `seconds` of the
+        kernel and the `twin_seconds`.
+    """
+    with jax.default_device(jax.local_devices()[0]):
+        probe = front(name).probe(sizes, large)
+        kernel, twin = (
+            functools.partial(jax.jit(functools.partial(probe.function, which)), *probe.inputs)
+            for which in (implementation, "xla")
+        )
+        errors = jax.tree.leaves(jax.tree.map(_relative_error, kernel(), twin()))
+        error = float(np.max(errors))  # Unlike Python's max, this keeps a NaN.
+        # Implementations round their intermediate values to 16 bits in different places.
+        tolerance = 1e-3 if jnp.dtype(sizes.dtype) == jnp.float32 else 2e-2
+        result = {"error": error, "passes": error <= tolerance}
+        if timed:
+            result |= {"seconds": _seconds(kernel), "twin_seconds": _seconds(twin)}
+    return result
+
+
+@jax.jit
+def _relative_error(found: jax.Array, expected: jax.Array) -> jax.Array:
+    found, expected = found.astype(jnp.float32), expected.astype(jnp.float32)
+    difference = jnp.nan_to_num(jnp.abs(found - expected), nan=jnp.inf, posinf=jnp.inf)
+    return difference.max() / jnp.maximum(jnp.abs(expected).max(), 1e-30)
+
+
+def _seconds(run: Callable[[], Any]) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        jax.block_until_ready(run())
+        return time.perf_counter() - start
+
+    return statistics.median(once() for _ in range(_TIMED_RUNS))
