@@ -7,9 +7,12 @@ from typing import Any
 
 import chex
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.sharding import PartitionSpec
 
+from jaxrl.kernels import mosaic_gpu
+from jaxrl.kernels.head_probe import random_head
+from jaxrl.kernels.sizes import Probe, Sizes
 from jaxrl.kernels.softmax_tiles import Head, Statistics
 from jaxrl.runtime.mesh import ROWS, fitted
 
@@ -30,7 +33,7 @@ def token_logprobs(
         targets: i32[...].
         head: Temperature, soft cap and the dtype of the products.
         implementation: "xla", "tpu" or "gpu".
-        block: Vocabulary entries per tile, if not the implementation's own choice.
+        block: Vocabulary entries taken at a time, if not the implementation's own choice.
     """
     chex.assert_shape(hidden, (*targets.shape, table.shape[1]))
     chex.assert_type(targets, int)
@@ -45,6 +48,29 @@ def token_logprobs(
     return (picked - lse).reshape(targets.shape), (lse - mean).reshape(targets.shape)
 
 
+def unsupported(implementation: str, sizes: Sizes) -> str:
+    """Why the kernel cannot take this model, or "" if it can."""
+    return mosaic_gpu.unsupported_head(sizes) if implementation == "gpu" else ""
+
+
+def probe(sizes: Sizes, large: bool = False) -> Probe:
+    """Log-probabilities, entropies, and the gradients of a random mixture of the two."""
+    hidden, table, head = random_head(sizes, 16384 if large else 130, large)
+
+    def function(
+        implementation: str, hidden: jax.Array, table: jax.Array, targets: jax.Array, *weights: Any
+    ) -> Any:
+        values, pull_back = jax.vjp(
+            lambda *x: token_logprobs(*x, targets, head, implementation), hidden, table
+        )
+        return *values, *pull_back(weights)
+
+    rng = np.random.default_rng(0)
+    targets = rng.integers(len(table), size=len(hidden), dtype=np.int32)
+    weights = rng.standard_normal((2, len(hidden)), np.float32)
+    return Probe(function, (hidden, table, *jax.device_put((targets, *weights))))
+
+
 def _sharded(
     statistics: Any, mesh: Any, hidden: jax.Array, table: jax.Array, targets: jax.Array
 ) -> Statistics:
@@ -55,15 +81,12 @@ def _sharded(
         first = jax.lax.axis_index("tensor") * len(table) if vocabulary[0] else 0
         return statistics(hidden, table, targets - first)
 
-    parts = jax.shard_map(
+    return jax.shard_map(
         local,
         in_specs=(tokens, vocabulary, tokens),
         out_specs=PartitionSpec(tokens[0], vocabulary[0]),
         check_vma=False,
-    )(hidden, table, targets)
-    lse = jax.nn.logsumexp(parts.lse, axis=1, keepdims=True)
-    mean = (jnp.exp(parts.lse - lse) * parts.mean).sum(1, keepdims=True)
-    return Statistics(lse, mean, parts.picked.sum(1, keepdims=True))
+    )(hidden, table, targets).merged()
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

@@ -1,7 +1,4 @@
-"""The log-probability kernel for TPUs. A tile of logits never leaves on-chip memory.
-
-On any other device it runs in Pallas's interpreter, which checks its numbers and is slow.
-"""
+"""The log-probability kernel for TPUs. A tile of logits never leaves on-chip memory."""
 
 import functools
 from collections.abc import Callable
@@ -10,13 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import tpu as pltpu
 
+from jaxrl.kernels.mosaic_tpu import launch
 from jaxrl.kernels.products import einsum
-from jaxrl.kernels.softmax_tiles import Head, Running, Statistics, tile_gradient
+from jaxrl.kernels.softmax_tiles import Head, Running, Statistics, pad_rows, tile_gradient
 
-BLOCK = 256
-_VMEM_BYTES = 64 * 2**20
+# One operand is read again for each tile of the other, so long tiles save memory traffic.
+BLOCK = 512
+_MOST_TILE_BYTES = 4 * 2**20
 
 
 def _tile(
@@ -58,10 +56,6 @@ def _backward_kernel(
         total[...] += einsum("nv,vd->nd", gradient, table[...], head.dtype)
 
 
-def _pad(x: jax.Array, block: int) -> jax.Array:
-    return jnp.pad(x, ((0, -len(x) % block), (0, 0)))
-
-
 def _sweep(
     kernel: Callable[..., None],
     operands: list[jax.Array],
@@ -70,16 +64,20 @@ def _sweep(
     by_table: bool = False,
 ) -> list[jax.Array]:
     """Runs a kernel over (hidden, table, *columns). Outputs follow the outer axis of the grid."""
-    hidden, table, *columns = (_pad(x, block) for x in operands)
+    while (
+        block > 128 and block * operands[0].shape[1] * operands[0].dtype.itemsize > _MOST_TILE_BYTES
+    ):
+        block //= 2
+    hidden, table, *columns = (pad_rows(x, block) for x in operands)
     outer, inner = (table, hidden) if by_table else (hidden, table)
 
     def spec(width: int, axis: int) -> pl.BlockSpec:
         return pl.BlockSpec((block, width), lambda *indices: (indices[axis], 0))
 
     tokens = int(by_table)
-    call = functools.partial(
-        pl.pallas_call,
+    call = launch(
         kernel,
+        ("parallel", "arbitrary"),
         grid=(len(outer) // block, len(inner) // block),
         in_specs=[
             spec(hidden.shape[1], tokens),
@@ -88,15 +86,9 @@ def _sweep(
         ],
         out_specs=[spec(width, 0) for width in widths],
         out_shape=[jax.ShapeDtypeStruct((len(outer), width), jnp.float32) for width in widths],
-        compiler_params=pltpu.CompilerParams(
-            dimension_semantics=("parallel", "arbitrary"), vmem_limit_bytes=_VMEM_BYTES
-        ),
         name="token_logprobs",
     )
-    outputs = jax.lax.platform_dependent(
-        hidden, table, *columns, tpu=call(), default=call(interpret=True)
-    )
-    return [output[: len(operands[tokens])] for output in outputs]
+    return [output[: len(operands[tokens])] for output in call(hidden, table, *columns)]
 
 
 def forward(

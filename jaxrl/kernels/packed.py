@@ -5,13 +5,16 @@ Sizes: Z shards, T tokens, H key-value heads, G query heads for each of them, D 
 
 import functools
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.kernels.by_shard import by_shard
+from jaxrl.kernels.sizes import Probe, Sizes
 
 NO_WINDOW = 2**30
 
@@ -72,3 +75,65 @@ def packed_attention(
         (query, key, value),
         (segments, jnp.broadcast_to(window, len(query))),
     )
+
+
+def unsupported(implementation: str, sizes: Sizes) -> str:
+    """Why that library cannot take this model, or "" if it can."""
+    if implementation == "xla":
+        return ""
+    if jnp.dtype(sizes.dtype) != jnp.bfloat16:
+        return "it needs model.dtype=bfloat16"
+    if implementation == "gpu" and sizes.attention_softcap:
+        return "cuDNN has no soft cap on attention scores"
+    if sizes.head_dim % 8 or sizes.head_dim > 256:
+        return f"it needs heads of up to 256 features, a multiple of 8, not {sizes.head_dim}"
+    return ""
+
+
+def lay_out(groups: Sequence[Sequence[int]], tokens: int) -> Segments:
+    """One shard's segments, from each group's lengths: its prefix's and then its rows'."""
+    columns, end = np.tile(np.arange(tokens, dtype=np.int32), (3, 1, 1)), 0
+    for prefix, *rows in groups:
+        begin, end = end, end + prefix
+        columns[..., begin:end] = begin
+        for row in rows:
+            shared = (begin, begin + prefix) if prefix else (end, end)
+            columns[:, 0, end : end + row] = np.array([end, *shared])[:, None]
+            end += row
+    longest_row = max((row for _, *rows in groups for row in rows), default=0)
+    return Segments(*columns, max(group[0] for group in groups), longest_row)
+
+
+def probe(sizes: Sizes, large: bool = False) -> Probe:
+    """Outputs and gradients, for a pack of several groups and for one of a single long row."""
+    random = np.random.default_rng(0)
+    if large:
+        groups = [[256, *random.integers(100, 800, 8).tolist()] for _ in range(4)]
+        tokens, packs = 16384, [groups, [[128, 16200]]]
+    else:
+        tokens, packs = 1024, [[[150, 1, 420, 77], [0, 130], [33, 100, 64]], [[70, 900]]]
+    window = max(sizes.windows)
+    if not large:
+        window = min(window, 200)  # The small problem is shorter than a real window.
+    attend = functools.partial(
+        packed_attention,
+        window=window or NO_WINDOW,
+        windows=(window,),
+        softcap=sizes.attention_softcap,
+        dtype=sizes.dtype,
+    )
+
+    def function(implementation: str, cotangent: jax.Array, *arrays: jax.Array) -> Any:
+        results = []
+        for groups in packs:
+            segments = jax.tree.map(jnp.asarray, lay_out(groups, tokens))
+            forward = functools.partial(attend, segments=segments, implementation=implementation)
+            output, backward = jax.vjp(forward, *arrays)
+            results += [output, *backward(cotangent)]
+        return tuple(results)
+
+    shape = 1, tokens, sizes.kv_heads, sizes.group, sizes.head_dim
+    cotangent, query = random.standard_normal((2, *shape), np.float32)
+    key, value = random.standard_normal((2, *shape[:3], sizes.head_dim), np.float32)
+    inputs = cotangent, query * 2 / sizes.head_dim**0.5, key, value
+    return Probe(function, tuple(jnp.asarray(x) for x in inputs))

@@ -6,12 +6,15 @@ group. Sizes: Z shards, O owners, Q queries each, N pages, M pages an owner, H h
 
 import functools
 import importlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxrl.kernels import mosaic_gpu
 from jaxrl.kernels.by_shard import by_shard
+from jaxrl.kernels.sizes import Probe, Sizes, normal
 
 
 class Extent(NamedTuple):
@@ -27,6 +30,11 @@ class Extent(NamedTuple):
     table: jax.Array
     length: jax.Array
     first: jax.Array
+
+    def blocks(self, size: int) -> tuple[jax.Array, jax.Array]:
+        """For each owner, the range of blocks of `size` keys that its queries can see."""
+        end = (self.length + size - 1) // size
+        return jnp.clip(self.first.min(-1) // size, 0, end), end
 
 
 class Partial(NamedTuple):
@@ -75,3 +83,50 @@ def write_pages(pool: jax.Array, new: jax.Array, places: jax.Array) -> jax.Array
         return flat.reshape(pool.shape)
 
     return by_shard(write, (pool, new), places)
+
+
+def unsupported(implementation: str, sizes: Sizes) -> str:
+    """Why that kernel cannot take this model or this jax, or "" if it can."""
+    if implementation != "gpu":
+        return ""
+    if jnp.dtype(sizes.dtype) != jnp.bfloat16:
+        return "it needs model.dtype=bfloat16"
+    if sizes.head_dim % 64 or sizes.head_dim > 256:
+        return f"it needs heads of 64, 128, 192 or 256 features, not {sizes.head_dim}"
+    return mosaic_gpu.unavailable()
+
+
+def probe(sizes: Sizes, large: bool = False) -> Probe:
+    """A layer's two calls in one decoding step: with rows as owners, and then with prompts."""
+    page, group, random = 128, 16, np.random.default_rng(0)
+    rows = random.integers(1, 2048, 256) if large else np.array([129, 0, 1, 500])
+    prompts = random.integers(256, 2048, 16) if large else np.array([0, 256, 77])
+    count = sum(-(-length // page) for length in (*rows, *prompts))
+    free = iter(random.permutation(count))
+
+    def owners(lengths: np.ndarray, queries: int) -> tuple[np.ndarray, ...]:
+        table = np.zeros((len(lengths), -(-lengths.max() // page)), np.int32)
+        for pages, length in zip(table, -(-lengths // page), strict=True):
+            pages[:length] = [next(free) for _ in range(length)]
+        first = np.zeros((len(lengths), queries), np.int32)
+        if any(sizes.windows):
+            # The small problem is shorter than a real window, so it brings its own.
+            window = max(sizes.windows) if large else 200
+            first += lengths[:, None] - window + random.integers(window // 2 + 1, size=first.shape)
+        shape = len(lengths), sizes.kv_heads, queries, sizes.head_dim
+        query = random.standard_normal(shape, np.float32) * 2 / sizes.head_dim**0.5
+        return query, table, lengths.astype(np.int32), first
+
+    def function(implementation: str, keys: jax.Array, values: jax.Array, *calls: jax.Array) -> Any:
+        results = []
+        for query, *others in (calls[:4], calls[4:]):
+            extent, softcap = Extent(*others), sizes.attention_softcap
+            output, lse = paged_attention(query, keys, values, extent, softcap, implementation)
+            has_keys = (jnp.maximum(extent.first, 0) < extent.length[..., None])[:, :, None]
+            results += [jnp.where(has_keys[..., None], output, 0), jnp.where(has_keys, lse, 0)]
+        return tuple(results)
+
+    shape = 1, count, sizes.kv_heads, page, sizes.head_dim
+    keys, values = (normal(random, shape, sizes.dtype) for _ in range(2))
+    calls = *owners(rows, sizes.group), *owners(prompts, group * sizes.group)
+    return Probe(function, (keys, values, *(jnp.asarray(x[None]) for x in calls)))

@@ -1,13 +1,22 @@
 """Hidden states to one sampled token for each row, with its log-probability."""
 
+import importlib
+from typing import Any
+
 import chex
 import jax
+import jax.numpy as jnp
 
-from jaxrl.kernels import sample_xla
-from jaxrl.kernels.sample_blocks import Draw
+from jaxrl.errors import JaxrlError
+from jaxrl.kernels import mosaic_gpu, sample_tiles, sample_xla
+from jaxrl.kernels.head_probe import random_head
+from jaxrl.kernels.sample_blocks import Draw, block_size
+from jaxrl.kernels.sizes import Probe, Sizes
 from jaxrl.kernels.softmax_tiles import Head
 
-__all__ = ["Draw", "sample_tokens"]
+__all__ = ["Draw", "probe", "sample_tokens", "unsupported"]
+
+_NO_TRUNCATION = "top-k and top-p need all the logits, which it never holds"
 
 
 def sample_tokens(
@@ -34,9 +43,38 @@ def sample_tokens(
         implementation: "xla", "tpu" or "gpu".
     """
     chex.assert_shape(hidden, (len(keys), table.shape[1]))
-    return sample_xla.sample(hidden, table, keys, early, head, draw)
+    if implementation == "xla":
+        return sample_xla.sample(hidden, table, keys, early, head, draw)
+    if not draw.greedy and (0 < draw.top_k < len(table) or draw.top_p < 1):
+        raise JaxrlError(f'The sampling kernel cannot be used: {_NO_TRUNCATION}. Use "xla".')
+    backend = importlib.import_module(f"jaxrl.kernels.sample_{implementation}")
+    return sample_tiles.sample(backend, hidden, table, keys, early, head, draw)
 
 
-def unsupported(implementation: str, sizes: object) -> str:
+def unsupported(implementation: str, sizes: Sizes) -> str:
     """Why the kernel cannot take this model, or "" if it can."""
-    return "there is only the twin"
+    if implementation == "xla":
+        return ""
+    if sizes.truncating:
+        return _NO_TRUNCATION
+    if block_size(sizes.vocabulary) < 8:
+        return f"it needs a vocabulary of more than 16 tokens, and this has {sizes.vocabulary}"
+    return mosaic_gpu.unsupported_head(sizes) if implementation == "gpu" else ""
+
+
+def probe(sizes: Sizes, large: bool = False) -> Probe:
+    """Tokens and their log-probabilities, with every other row banned from a likely token."""
+    hidden, table, head = random_head(sizes, 256 if large else 70, large)
+    stop = len(table) - 1
+    draw = Draw(stop_ids=(stop,))
+
+    def function(implementation: str, *inputs: Any) -> Any:
+        hidden, table, keys, early = inputs
+        token, logp = sample_tokens(hidden, table, keys, early, head, draw, implementation)
+        # As bits, so that a neighbouring token counts as a large error.
+        return ((token[:, None] >> jnp.arange(24)) & 1).astype(jnp.float32), logp
+
+    rows = jnp.arange(len(hidden))
+    hidden += (rows[:, None] < 8) * table[stop] * (12 / sizes.width)
+    keys = jax.random.split(jax.random.key(0), len(hidden))
+    return Probe(function, (hidden, table.astype(sizes.dtype), keys, rows % 2 == 0))

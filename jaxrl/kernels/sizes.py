@@ -1,11 +1,16 @@
 """What decides whether a kernel applies, and the small problem on which it is checked."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+# A prime, so that no two rows of an array begin at the same place in the cycle.
+_NOISE_PERIOD = 1_000_003
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,3 +44,9 @@ class Probe(NamedTuple):
 
     function: Callable[..., Any]
     inputs: tuple[jax.Array, ...]
+
+
+def normal(random: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """Normal noise for a probe. It repeats, since drawing a large cache takes many seconds."""
+    cycle = random.standard_normal(min(math.prod(shape), _NOISE_PERIOD), np.float32)
+    return jax.device_put(np.resize(cycle.astype(dtype), shape))

@@ -1,4 +1,4 @@
-"""A softmax taken one tile of the vocabulary at a time: the arithmetic that both backends share.
+"""A softmax taken one tile of the vocabulary at a time: the arithmetic that all backends share.
 
 With logits z and p = softmax(z), a pass yields three [N, 1] statistics: logsumexp(z), the mean
 of z under p, and the target's z. Then log p = picked - lse and entropy = lse - mean.
@@ -39,6 +39,12 @@ class Statistics(NamedTuple):
     mean: jax.Array
     picked: jax.Array
 
+    def merged(self) -> "Statistics":
+        """From [N, parts], for parts of the vocabulary, to [N, 1] for the whole."""
+        lse = jax.nn.logsumexp(self.lse, axis=1, keepdims=True)
+        mean = (jnp.exp(self.lse - lse) * self.mean).sum(1, keepdims=True)
+        return Statistics(lse, mean, self.picked.sum(1, keepdims=True))
+
 
 class Running(NamedTuple):
     """Sums over the tiles so far. `mass` and `moment` are scaled by exp(-peak)."""
@@ -66,6 +72,11 @@ class Running(NamedTuple):
 
     def finish(self) -> Statistics:
         return Statistics(self.peak + jnp.log(self.mass), self.moment / self.mass, self.picked)
+
+
+def pad_rows(x: jax.Array, tile: int) -> jax.Array:
+    """Adds zeros along the first axis, up to a whole number of tiles."""
+    return jnp.pad(x, [(0, -len(x) % tile)] + [(0, 0)] * (x.ndim - 1))
 
 
 def tile_gradient(

@@ -1,0 +1,161 @@
+"""The draw in one pass over the vocabulary: what the kernels keep of a tile, and how it merges.
+
+Blocks share their noise, so the token that a block would give is known before one is chosen.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.kernels.sample_blocks import Draw, block_size, gumbel_noise
+from jaxrl.kernels.softmax_tiles import MASKED, Head
+from jaxrl.runtime.mesh import ROWS, fitted
+
+
+class Summary(NamedTuple):
+    """All that a draw needs of some tokens. Where there are none, the logarithms are MASKED.
+
+    Attributes:
+        lse: The log-sum-exp of their logits.
+        allowed: The same, without the banned ones.
+        score: The highest allowed logit plus noise.
+        token: The first token with that score, as a float, which is exact up to 2^24.
+        logit: That token's logit.
+    """
+
+    lse: jax.Array
+    allowed: jax.Array
+    score: jax.Array
+    token: jax.Array
+    logit: jax.Array
+
+    def merged(self, axis: int) -> "Summary":
+        """The summary of the union, along one axis."""
+        shape = self.lse.shape
+        kept = [other for other in range(len(shape)) if other != axis]
+
+        def spread(x: jax.Array) -> jax.Array:
+            return jax.lax.broadcast_in_dim(x, shape, kept)
+
+        def logsumexp(x: jax.Array) -> jax.Array:
+            peak = x.max(axis)
+            return peak + jnp.log(jnp.exp(x - spread(peak)).sum(axis))
+
+        lse, score = logsumexp(self.lse), self.score.max(axis)
+        allowed = lse if self.allowed is self.lse else logsumexp(self.allowed)
+        token = jnp.where(self.score == spread(score), self.token, -MASKED).min(axis)
+        logit = jnp.where(self.token == spread(token), self.logit, MASKED).max(axis)
+        return Summary(lse, allowed, score, token, logit)
+
+
+class Tiling(NamedTuple):
+    """What a kernel knows, when it is compiled, of its shard of the vocabulary.
+
+    Attributes:
+        tokens: In the shard.
+        size: Tokens in a tile, a power of two that divides a block.
+        pieces: 1, or 2 if a shard can begin inside a tile of the whole vocabulary. Its own tiles
+            then straddle those, and are summarized on either side of the boundary.
+        banned: The ids that early rows may not draw.
+    """
+
+    tokens: int
+    size: int
+    pieces: int
+    banned: tuple[int, ...]
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.tokens // self.size)
+
+    def summarize(
+        self,
+        logits: jax.Array,
+        noise: jax.Array,
+        early: jax.Array,
+        places: jax.Array,
+        number: jax.Array,
+        first: jax.Array,
+        axis: int,
+    ) -> list[jax.Array]:
+        """Each piece's summary, field by field, for tile `number` of the shard at `first`.
+
+        Tokens lie along `axis`, and `places` counts them from 0.
+        """
+        local = number * self.size + places
+        ids, beyond = first + local, (first & (self.size - 1)) + places >= self.size
+        fields: list[jax.Array] = []
+        for piece in range(self.pieces):
+            inside = local < self.tokens
+            if self.pieces > 1:
+                inside &= beyond if piece else ~beyond
+            allowed = kept = jnp.where(inside, logits, MASKED)
+            for stop in self.banned:
+                allowed = jnp.where((early != 0) & (ids == stop), MASKED, allowed)
+            fields += Summary(kept, allowed, allowed + noise, ids.astype(jnp.float32), kept).merged(
+                axis
+            )
+        return fields
+
+
+def sample(
+    backend: ModuleType,
+    hidden: jax.Array,
+    table: jax.Array,
+    keys: jax.Array,
+    early: jax.Array | None,
+    head: Head,
+    draw: Draw,
+) -> tuple[jax.Array, jax.Array]:
+    """Each device summarizes the blocks of its part of the vocabulary; the parts then merge."""
+    vocabulary, block = len(table), block_size(len(table))
+    size = min(block, backend.LARGEST_TILE)
+    banned = () if early is None else draw.stop_ids
+
+    def local(
+        table: jax.Array, hidden: jax.Array, keys: jax.Array, early: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        split = len(table) < vocabulary
+        first = jax.lax.axis_index("tensor") * len(table) if split else jnp.int32(0)
+        tiling = Tiling(len(table), size, 2 if split and len(table) % size else 1, banned)
+        within, between = jax.vmap(functools.partial(gumbel_noise, vocabulary=vocabulary))(keys)
+        noise = jnp.zeros_like(within) if draw.greedy else jnp.roll(within, -first, axis=1)
+        pieces = backend.summarize(hidden, table, noise, early, first[None], head, tiling)
+        blocks = _by_block(pieces, first // size, between.shape[1], block // size)
+        if split:
+            blocks = Summary(*jax.lax.all_gather(jnp.stack(blocks), "tensor", axis=1)).merged(0)
+        chosen = jnp.argmax(blocks.score if draw.greedy else blocks.allowed + between.T, axis=0)
+        token, logit = (
+            jnp.take_along_axis(x, chosen[None], axis=0)[0] for x in (blocks.token, blocks.logit)
+        )
+        return token.astype(jnp.int32), logit - jax.nn.logsumexp(blocks.lse, axis=0)
+
+    flags = jnp.zeros(len(keys), jnp.int32) if early is None else early.astype(jnp.int32)
+    return _on_shards(local, table, (hidden, keys, flags))
+
+
+def _by_block(pieces: jax.Array, skipped: jax.Array, blocks: int, tiles: int) -> Summary:
+    """From [pieces * fields, a shard's tiles, N] to [blocks, N], with `tiles` in each block."""
+    fields, rows = len(Summary._fields), pieces.shape[-1]
+    # The last shard's second pieces can reach one tile past the end, where they are empty.
+    empty = jnp.full((fields, blocks * tiles + 2, rows), MASKED)
+    placed = [
+        jax.lax.dynamic_update_slice_in_dim(empty, piece, skipped + index, 1)[:, : blocks * tiles]
+        for index, piece in enumerate(pieces.reshape(-1, fields, *pieces.shape[1:]))
+    ]
+    return Summary(*jnp.stack(placed, axis=2).reshape(fields, blocks, -1, rows)).merged(1)
+
+
+def _on_shards(
+    local: Callable[..., tuple[jax.Array, jax.Array]], table: jax.Array, by_row: Sequence[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty or mesh.size == 1:
+        return local(table, *by_row)
+    rows = fitted(mesh, by_row[0].shape, [ROWS])
+    specs = fitted(mesh, table.shape, ["tensor"]), *(rows for _ in by_row)
+    return jax.shard_map(local, in_specs=specs, out_specs=rows, check_vma=False)(table, *by_row)
