@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from jaxrl.kernels import mosaic_gpu, packed, packed_library, paged
-from jaxrl.kernels.sizes import Sizes
 
 slow = pytest.mark.slow
 needs_mosaic_gpu = pytest.mark.skipif(bool(mosaic_gpu.unavailable()), reason="needs a newer jax")
@@ -80,7 +79,7 @@ def test_the_paged_twin_is_plain_attention(windowed, softcap):
 @pytest.mark.parametrize(
     ("implementation", "queries", "page", "features", "dtype", "windowed", "softcap"),
     [
-        ("tpu", 3, 64, 8, "float32", False, 0.0),
+        pytest.param("tpu", 3, 64, 8, "float32", False, 0.0, marks=slow),
         ("tpu", 11, 16, 24, "float32", True, 2.0),
         pytest.param("tpu", 1, 128, 64, "bfloat16", True, 0.0, marks=slow),
         pytest.param("gpu", 7, 128, 128, "bfloat16", False, 0.0, marks=[needs_mosaic_gpu, slow]),
@@ -97,6 +96,7 @@ def test_paged_kernels_match_the_twin(
     assert_close(found[1], expected[1], 1e-5)
 
 
+@slow
 def test_pages_outside_the_window_or_the_length_are_not_read():
     query, keys, values, extent = cache([9, 3], 2, 4, 8, jnp.float32, windowed=False)
     extent = extent._replace(first=jnp.array([[[4, 6], [0, 0]]]))
@@ -171,7 +171,7 @@ ONE_ROW = [[70, 300]]
         pytest.param("tpu", ONE_ROW, 384, 100, 2.0, marks=slow),
         ("gpu", SHORT_ROWS, 1664, 100, 0.0),
         pytest.param("gpu", LONG_ROWS, 1152, 0, 0.0, marks=slow),
-        ("gpu", ONE_ROW, 384, 100, 0.0),
+        pytest.param("gpu", ONE_ROW, 384, 100, 0.0, marks=slow),
         pytest.param("gpu", ONE_ROW, 384, 0, 0.0, marks=slow),
         pytest.param("gpu", [[300], [1], [420], [200]], 1024, 0, 0.0, marks=slow),
         pytest.param("gpu", [[0, 300, 1, 420, 200]], 1024, 0, 0.0, marks=slow),

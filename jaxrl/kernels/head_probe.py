@@ -1,6 +1,5 @@
 """Random hidden states and an output matrix, on which to check the kernels that multiply them."""
 
-import jax
 import numpy as np
 
 from jaxrl.kernels.sizes import Sizes, normal
@@ -10,7 +9,7 @@ from jaxrl.kernels.softmax_tiles import Head
 _SMALL_VOCABULARY = 4200
 
 
-def random_head(sizes: Sizes, rows: int, large: bool) -> tuple[jax.Array, jax.Array, Head]:
+def random_head(sizes: Sizes, rows: int, large: bool) -> tuple[np.ndarray, np.ndarray, Head]:
     """Returns f32[rows, D], f32[V, D] and a head, whose logits are a few units apart."""
     vocabulary = sizes.vocabulary if large else min(sizes.vocabulary, _SMALL_VOCABULARY)
     rng = np.random.default_rng(0)

@@ -68,7 +68,7 @@ def probe(sizes: Sizes, large: bool = False) -> Probe:
     rng = np.random.default_rng(0)
     targets = rng.integers(len(table), size=len(hidden), dtype=np.int32)
     weights = rng.standard_normal((2, len(hidden)), np.float32)
-    return Probe(function, (hidden, table, *jax.device_put((targets, *weights))))
+    return Probe(function, jax.device_put((hidden, table, targets, *weights)))
 
 
 def _sharded(

@@ -129,4 +129,4 @@ def probe(sizes: Sizes, large: bool = False) -> Probe:
     shape = 1, count, sizes.kv_heads, page, sizes.head_dim
     keys, values = (normal(random, shape, sizes.dtype) for _ in range(2))
     calls = *owners(rows, sizes.group), *owners(prompts, group * sizes.group)
-    return Probe(function, (keys, values, *(jnp.asarray(x[None]) for x in calls)))
+    return Probe(function, jax.device_put((keys, values, *(x[None] for x in calls))))

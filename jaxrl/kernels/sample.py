@@ -6,6 +6,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.errors import JaxrlError
 from jaxrl.kernels import mosaic_gpu, sample_tiles, sample_xla
@@ -74,7 +75,7 @@ def probe(sizes: Sizes, large: bool = False) -> Probe:
         # As bits, so that a neighbouring token counts as a large error.
         return ((token[:, None] >> jnp.arange(24)) & 1).astype(jnp.float32), logp
 
-    rows = jnp.arange(len(hidden))
-    hidden += (rows[:, None] < 8) * table[stop] * (12 / sizes.width)
+    rows = np.arange(len(hidden))
+    hidden[:8] += table[stop] * (12 / sizes.width)
     keys = jax.random.split(jax.random.key(0), len(hidden))
-    return Probe(function, (hidden, table.astype(sizes.dtype), keys, rows % 2 == 0))
+    return Probe(function, jax.device_put((hidden, table.astype(sizes.dtype), keys, rows % 2 == 0)))

@@ -87,12 +87,13 @@ class Tiling(NamedTuple):
         Tokens lie along `axis`, and `places` counts them from 0.
         """
         local = number * self.size + places
-        ids, beyond = first + local, (first & (self.size - 1)) + places >= self.size
+        ids, offset = first + local, (first & (self.size - 1)) + places
         fields: list[jax.Array] = []
         for piece in range(self.pieces):
             inside = local < self.tokens
             if self.pieces > 1:
-                inside &= beyond if piece else ~beyond
+                # Mosaic GPU cannot negate a mask.
+                inside &= offset >= self.size if piece else offset < self.size
             allowed = kept = jnp.where(inside, logits, MASKED)
             for stop in self.banned:
                 allowed = jnp.where((early != 0) & (ids == stop), MASKED, allowed)

@@ -8,6 +8,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.kernels import mosaic_gpu
 from jaxrl.kernels.sizes import Probe, Sizes
@@ -47,8 +48,8 @@ def probe(sizes: Sizes, large: bool = False) -> Probe:
         return result, *pull_back(cotangent)
 
     shape = (512, 4096) if large else (5, 300)
-    keep, add, cotangent = jax.random.uniform(jax.random.key(0), (3, *shape))
-    return Probe(function, (1 - keep / 8, add - 0.5, cotangent - 0.5))
+    keep, add, cotangent = np.random.default_rng(0).random((3, *shape), np.float32)
+    return Probe(function, jax.device_put((1 - keep / 8, add - 0.5, cotangent - 0.5)))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -46,7 +46,7 @@ class Probe(NamedTuple):
     inputs: tuple[jax.Array, ...]
 
 
-def normal(random: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+def normal(random: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Normal noise for a probe. It repeats, since drawing a large cache takes many seconds."""
     cycle = random.standard_normal(min(math.prod(shape), _NOISE_PERIOD), np.float32)
-    return jax.device_put(np.resize(cycle.astype(dtype), shape))
+    return np.resize(cycle.astype(dtype), shape)

@@ -1,0 +1,63 @@
+"""Kernels on simulated devices match their twin on one. This file is also their process.
+
+The GPU kernels are left out: on several devices, their interpreter trips over its own barriers.
+"""
+
+import dataclasses
+import functools
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl.kernels import checks
+from jaxrl.kernels.sizes import Sizes
+from jaxrl.runtime.mesh import make_mesh
+
+slow = pytest.mark.slow
+SIZES = Sizes(width=64, vocabulary=0, kv_heads=2, group=2, head_dim=64, dtype=jnp.float32)
+
+
+def error_on_mesh(name, implementation, vocabulary):
+    sizes = dataclasses.replace(SIZES, vocabulary=vocabulary)
+    function, inputs = checks.front(name).probe(sizes)
+    expected = jax.device_get(jax.jit(functools.partial(function, "xla"))(*inputs))
+    with jax.set_mesh(make_mesh(tensor=2)):
+        found = jax.device_get(jax.jit(functools.partial(function, implementation))(*inputs))
+    pairs = zip(found, expected, strict=True)
+    return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
+
+
+# A draw's blocks hold 32 tokens. Half of 1002 ends inside one, half of 1024 does not, and 1003
+# cannot be split.
+@pytest.mark.parametrize(
+    ("implementation", "cases"),
+    [
+        ("tpu", [("sample", 1002)]),
+        pytest.param("tpu", [("logprob", 1002)], marks=slow),
+        pytest.param("tpu", [("logprob", 1003), ("sample", 1003), ("sample", 1024)], marks=slow),
+        pytest.param("tpu", [("paged", 0), ("packed", 0), ("scan", 0)], marks=slow),
+        pytest.param("xla", [("logprob", 1002), ("sample", 1002), ("paged", 0)], marks=slow),
+    ],
+)
+def test_a_mesh_changes_no_value_gradient_or_draw(implementation, cases):
+    result = subprocess.run(
+        [sys.executable, __file__, implementation, json.dumps(cases)],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stderr
+    for case, error in zip(cases, json.loads(result.stdout), strict=True):
+        assert error < 1e-4, case
+
+
+if __name__ == "__main__":
+    cases = json.loads(sys.argv[2])
+    print(json.dumps([error_on_mesh(name, sys.argv[1], size) for name, size in cases]))
