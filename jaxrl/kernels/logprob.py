@@ -61,7 +61,7 @@ def probe(sizes: Sizes, large: bool = False) -> Probe:
         implementation: str, hidden: jax.Array, table: jax.Array, targets: jax.Array, *weights: Any
     ) -> Any:
         values, pull_back = jax.vjp(
-            lambda *x: token_logprobs(*x, targets, head, implementation), hidden, table
+            lambda h, t: token_logprobs(h, t, targets, head, implementation), hidden, table
         )
         return *values, *pull_back(weights)
 

@@ -101,7 +101,8 @@ def lay_out(groups: Sequence[Sequence[int]], tokens: int) -> Segments:
             columns[:, 0, end : end + row] = np.array([end, *shared])[:, None]
             end += row
     longest_row = max((row for _, *rows in groups for row in rows), default=0)
-    return Segments(*columns, max(group[0] for group in groups), longest_row)
+    start, shared_start, shared_end = columns
+    return Segments(start, shared_start, shared_end, max(group[0] for group in groups), longest_row)
 
 
 def probe(sizes: Sizes, large: bool = False) -> Probe:

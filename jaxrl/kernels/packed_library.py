@@ -58,7 +58,8 @@ def attend_with_library(
         # The pack may be a single sequence and its padding, which needs no mask and no copies.
         single = jnp.all(alone | (segments.positions == jnp.arange(len(alone))))
         which = jnp.argmax(jnp.array([size or NO_WINDOW for size in windows]) == window)
-        branches = [as_tiles, *(functools.partial(as_sequence, size) for size in windows)]
+        branches: list[Callable[..., jax.Array]] = [as_tiles]
+        branches += [functools.partial(as_sequence, size) for size in windows]
         output = jax.lax.switch(jnp.where(single, 1 + which, 0), branches, *arrays)
     return output[:tokens].reshape(shape)
 
@@ -92,7 +93,7 @@ def _in_tiles(
 
     most = max(_MOST_MASK_ENTRIES // (tile * block * blocks.shape[1]), 1)
     at_once = max(n for n in range(1, most + 1) if tiles % n == 0)
-    columns = jnp.arange(len(query)), *jax.tree.leaves(segments), segments.positions
+    columns = [jnp.arange(len(query)), *jax.tree.leaves(segments), segments.positions]
     query, *columns = (x.reshape(tiles, tile, *x.shape[1:]) for x in (query, *columns))
     inputs = query, blocks, count, *columns
     if at_once == tiles:

@@ -44,7 +44,7 @@ def probe(sizes: Sizes, large: bool = False) -> Probe:
     """The scan and both of its gradients."""
 
     def function(implementation: str, keep: jax.Array, add: jax.Array, cotangent: jax.Array) -> Any:
-        result, pull_back = jax.vjp(lambda *x: reverse_scan(*x, implementation), keep, add)
+        result, pull_back = jax.vjp(lambda k, a: reverse_scan(k, a, implementation), keep, add)
         return result, *pull_back(cotangent)
 
     shape = (512, 4096) if large else (5, 300)
