@@ -1,8 +1,9 @@
 PYTHON ?= python3
+CHIP_PYTHON ?= python3.12
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: quickstart test test-all test-sample lint
+.PHONY: quickstart test test-all test-sample lint compile-check gpu-check
 
 # A stamp for each extra, so that it is installed once, and again when setup.py changes.
 .PRECIOUS: .venv/.installed-%
@@ -22,6 +23,21 @@ test-all: .venv/.installed-dev .venv/.installed-parity
 
 test-sample: .venv/.installed-dev .venv/.installed-parity
 	$(PYTEST) -m slow --sample 3
+
+# Each chip's compiler has an environment of its own. The GPU kernels need Python 3.12.
+.PRECIOUS: .venv-%/.installed
+.venv-%/.installed: setup.py
+	test -x .venv-$*/bin/python || $(CHIP_PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+compile-check: .venv-tpu/.installed .venv-cuda/.installed
+	.venv-tpu/bin/python scripts/compile_check.py v5e v6e
+	.venv-cuda/bin/python scripts/compile_check.py h100
+
+# Uses the Python that is active, because a GPU machine often has its own JAX and no network.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py $(FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ EXTRAS = {
     "tensorboard": ["tensorboardX>=2.6"],
     "wandb": ["wandb>=0.19"],
     # Only the checks against transformers use these.
-    "parity": ["torch==2.13.0", "transformers>=5.0"],
+    "parity": ["torch==2.13.0", "transformers>=5.0", "peft>=0.18"],
 }
 EXTRAS["dev"] = [
     *EXTRAS["datasets"],

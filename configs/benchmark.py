@@ -11,6 +11,7 @@ def get_config() -> ConfigDict:
     config.task = dict(name="jaxrl.evaluation.benchmark:fixed_length_prompts", tokens=96)
     config.reward = dict(name="jaxrl.evaluation.benchmark:share_of_letters")
     config.steps = 4
+    config.rollout.method = dict(name="jaxrl.evaluation.benchmark:scripted_lengths", median=0)
     config.rollout.prompts = 4
     config.rollout.group = 8
     config.rollout.max_new_tokens = 64

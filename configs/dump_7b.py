@@ -23,9 +23,6 @@ def get_config() -> ConfigDict:
     config.loss.entropy.weight = 0.001
     config.optimizer = dict(name="adamw", learning_rate=1e-6, b1=0.9, b2=0.999, weight_decay=0.01)
     config.learner.minibatches = 4
-    config.learner.micro_tokens = 24576
-    config.learner.remat = True
-    config.sampler.slots = 256
     config.eval.every = 10
     config.checkpoint.every = 10
     return config

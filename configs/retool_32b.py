@@ -31,10 +31,6 @@ def get_config() -> ConfigDict:
     config.critic.optimizer.learning_rate = 2e-6
     config.critic.warmup = 20
     config.learner.minibatches = 2
-    for stage in (cold_start, config):
-        stage.learner.micro_tokens = 18432
-        stage.learner.remat = True
-    config.sampler.slots = 256
     config.eval.every = 10
     config.checkpoint.every = 10
     return config

@@ -11,6 +11,7 @@ from jaxrl import pieces
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation.report import write_report
 from jaxrl.recipes import apply_recipes, find_recipes
+from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training.defaults import as_config
 from jaxrl.training.run import Run, execute
@@ -58,6 +59,6 @@ def train(config: Any, workdir: str | os.PathLike[str] | None = None) -> Run:
             Without one, nothing is written.
     """
     run = execute(load_config(config) if isinstance(config, str | Path) else config, workdir)
-    if workdir is not None:
+    if workdir is not None and hosts.leads():
         write_report(RunFolder(workdir))
     return run

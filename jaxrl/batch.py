@@ -22,12 +22,14 @@ class Batch:
         source: i8[N, T], the `Source` of each token.
         turn: i32[N, T], the turn within the episode.
         behavior_logp: f32[N, T], log-probability under whatever wrote the token, or 0.
+        version: i32[N, T], how many steps the policy that sampled it had taken, or -1.
         task: i32[N], the problem's index. Like `group` and `prefix`, -1 on padding rows.
         group: i32[N], below N. Rows with one id share a baseline.
         prefix: i32[N]. Rows with one id begin with the same `prefix_length` tokens.
         prefix_length: i32[N].
         budget: i32[N], the most tokens that could follow the prompt.
         finish: i8[N], a `Finish`.
+        seconds: f32[N], how long its tools ran, and any "seconds" that its reward reported.
         scored: bool[N], false where the reward abstained and on padding rows.
         rewards: Named f32[N] or f32[N, T] components. The verifier's is "outcome".
         weights: f32[N, T] streams. A loss term takes the one of its name, or else "default".
@@ -39,12 +41,14 @@ class Batch:
     source: Array
     turn: Array
     behavior_logp: Array
+    version: Array
     task: Array
     group: Array
     prefix: Array
     prefix_length: Array
     budget: Array
     finish: Array
+    seconds: Array
     scored: Array
     rewards: dict[str, Array]
     weights: dict[str, Array]
@@ -54,6 +58,11 @@ class Batch:
     def actions(self) -> Array:
         """bool[N, T]: the tokens that the policy wrote, or is shown to imitate."""
         return (self.source == Source.POLICY) | (self.source == Source.TEACHER)
+
+    @property
+    def weighted(self) -> Array:
+        """bool[N]: the rows that some loss term takes."""
+        return sum(stream.any(-1) for stream in self.weights.values()) > 0
 
     @property
     def reward(self) -> Array:
@@ -81,6 +90,7 @@ def collate(episodes: Sequence[Episode], budget: int) -> Batch:
     shape = (len(episodes), before + bucket(max(len(e.ids) for e in episodes)))
     tokens, turn = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
     source, logp = np.zeros(shape, np.int8), np.zeros(shape, np.float32)
+    version = np.full(shape, -1, np.int32)
     prefix_of: dict[tuple[int, bytes], int] = {}
     prefixes = []
     for row, episode in enumerate(episodes):
@@ -93,18 +103,22 @@ def collate(episodes: Sequence[Episode], budget: int) -> Batch:
             tokens[where], source[where], turn[where] = span.ids, span.source, span.turn
             if span.logp is not None:
                 logp[where] = span.logp
+            if span.versions is not None:
+                version[where] = span.versions
             end += len(span.ids)
     batch = Batch(
         tokens=tokens,
         source=source,
         turn=turn,
         behavior_logp=logp,
+        version=version,
         task=np.array([e.prompt.index for e in episodes], np.int32),
         group=np.array([e.group for e in episodes], np.int32),
         prefix=np.array(prefixes, np.int32),
         prefix_length=np.array([len(e.prompt.ids) for e in episodes], np.int32),
         budget=np.full(len(episodes), budget, np.int32),
         finish=np.array([e.finish for e in episodes], np.int8),
+        seconds=np.array([e.seconds for e in episodes], np.float32),
         scored=np.array([e.verdict.reward is not None for e in episodes]),
         rewards={"outcome": np.array([e.verdict.reward or 0.0 for e in episodes], np.float32)},
         weights={},
@@ -138,4 +152,5 @@ def merge(parts: Sequence[tuple[Batch, np.ndarray]], rows: int) -> Batch:
     merged = jax.tree.map(join, *(batch for batch, _ in parts))
     group = renumbered("group")
     task = np.where(group < 0, np.int32(-1), merged.task)
-    return merged.updated(group=group, prefix=renumbered("prefix"), task=task)
+    version = np.where(merged.source == Source.PAD, np.int32(-1), merged.version)
+    return merged.updated(group=group, prefix=renumbered("prefix"), task=task, version=version)

@@ -38,22 +38,27 @@ class Prompt:
 
 @dataclasses.dataclass(frozen=True)
 class Span:
-    """Consecutive tokens from one writer, exactly as sampled or inserted."""
+    """Consecutive tokens from one writer, exactly as sampled or inserted.
+
+    `versions` holds, for each sampled token, how many steps its policy had taken in this stage.
+    """
 
     source: Source
     ids: Sequence[int]
     logp: Sequence[float] | None = None
     turn: int = 0
     text: str = ""
+    versions: Sequence[int] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """A tool call: whether it worked, at which token of the completion, and its lines of code."""
+    """A tool call: whether it worked, at which token of the completion, and how long it was."""
 
     ok: bool
     position: int
     lines: int
+    seconds: float = dataclasses.field(default=0.0, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +88,12 @@ class Episode:
     finish: Finish = Finish.STOPPED
     verdict: Verdict = dataclasses.field(default_factory=Verdict)
     calls: Sequence[Call] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return sum(call.seconds for call in self.calls or ()) + self.verdict.extras.get(
+            "seconds", 0
+        )
 
     @property
     def ids(self) -> list[int]:

@@ -2,9 +2,9 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,11 @@ from jax.sharding import Mesh
 
 from jaxrl.batch import bucket
 from jaxrl.errors import JaxrlError, unknown
-from jaxrl.models.folder import ModelFolder
+from jaxrl.kernels.choice import Kernels
+from jaxrl.models import lora as adapters
+from jaxrl.models.folder import ModelFolder, export_folder
+from jaxrl.models.lora import Lora
+from jaxrl.models.packing import Bundle, Shape, aligned, pack
 from jaxrl.models.scoring import Block, Policy
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer
@@ -24,16 +28,22 @@ from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Sampler
 
-_score = jax.jit(Policy.__call__, static_argnums=0)
+
+@functools.partial(jax.jit, static_argnums=0)
+def _score(network: Transformer, params: Params, block: Block) -> jax.Array:
+    return meshes.whole(Policy(network)(params, {}, block)[0])
 
 
 class Model:
     """What `load_model` returns, and `train` leaves in `run.model`."""
 
-    def __init__(self, folder: ModelFolder, params: Params, dtype: Any, mesh: Mesh):
+    def __init__(
+        self, folder: ModelFolder, params: Params, network: Transformer, mesh: Mesh, base: str = ""
+    ):
         self.params = params
-        self._folder, self._mesh = folder, mesh
-        self._network = Transformer(folder.architecture, jnp.dtype(dtype))
+        self._folder, self._mesh, self._base = folder, mesh, base
+        # The run's kernels were chosen for its own way of sampling.
+        self._network = network.clone(kernels=Kernels())
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -45,12 +55,14 @@ class Model:
         whole = given.ndim == 1 and given.size and given.dtype.kind in "iu"
         if not (whole and given.min() >= 0 and given.max() < size):
             raise JaxrlError(f"Give one list of token ids, each from 0 to {size - 1}.")
-        tokens = np.zeros((1, 1, 1 + bucket(len(given) - 1)), np.int32)
-        tokens[..., : len(given)] = given
-        block = Block(np.zeros((1, 1), np.int32), np.zeros(1, np.int32), tokens)
+        if (count := len(given) - 1) == 0:
+            return np.zeros(0, np.float32)
+        tokens = aligned(bucket(count), "cpu")
+        shapes, shards = [Shape(tokens, tokens, 1, 0, tokens)], meshes.row_shards(self._mesh)
+        (packed,) = pack([Bundle((), {0: given[:-1].tolist()})], shapes, shards)
+        block = meshes.shard_rows(self._mesh, Block.of(packed, {0: given[1:].tolist()})[0])
         with jax.set_mesh(self._mesh):
-            logp, _ = _score(Policy(self._network), self.params, block)
-        return np.array(logp)[0, 0, : len(given) - 1]
+            return np.array(_score(self._network, self.params, block))[0, 0, :count]
 
     def generate(
         self,
@@ -75,32 +87,69 @@ class Model:
         sampler = Sampler(self._network, self.tokenizer, self._mesh, slots=1)
         return sampler.generate(self.params, [ids], 1, decoding, jax.random.key(seed))[0].text
 
-    def export(self, output: str | os.PathLike[str], dtype: str = "float32") -> None:
-        """Writes a Hugging Face folder. float32 keeps small updates that bfloat16 rounds off."""
-        self._folder.export(self.params, Path(output).expanduser(), dtype)
+    def export(
+        self, output: str | os.PathLike[str], dtype: str = "float32", *, adapter: bool = False
+    ) -> None:
+        """Writes a Hugging Face folder, with any adapter merged in, or else a PEFT `adapter`.
+
+        float32 keeps small updates that bfloat16 rounds off.
+        """
+        path, network = Path(output).expanduser(), self._network
+        if not adapter:
+            merged = jax.jit(network.merged)(self.params) if network.lora else self.params
+            self._folder.export(merged, path, dtype)
+        elif network.lora is None:
+            raise JaxrlError("This model has no adapter. Export it whole, or train with lora.rank.")
+        else:
+            with export_folder(path, dtype) as staged:
+                network.lora.write_config(staged, self._base)
+                adapters.save_adapter(staged, self.params, jnp.dtype(dtype))
 
 
-def open_weights(path: str | os.PathLike[str]) -> tuple[ModelFolder, Any]:
-    """A model's description, and a function from a mesh to its weights. A run's are its latest."""
+class Stored(NamedTuple):
+    """A model whose weights have not been read yet. `base` names the one that `lora` adapts."""
+
+    folder: ModelFolder
+    load: Callable[[Mesh], Params]
+    lora: Lora | None = None
+    base: str = ""
+
+
+def open_weights(path: str | os.PathLike[str]) -> Stored:
+    """A model folder or name, a PEFT adapter's folder, or a run, for its latest weights."""
     run = RunFolder(path)
-    if not run.exists:
+    if run.exists:
+        base = run.config()["model"]["path"]
+        if not (steps := run.checkpoints.steps()):
+            raise JaxrlError(f"The run in {run.path} has no checkpoint yet. Let it train further.")
+        run.checkpoints.notes(steps[-1])
+        folder, lora = ModelFolder(run.model), adapters.saved_lora(run.model)
+    elif (run.path / adapters.CONFIG_FILE).exists():
+        lora, base = adapters.read_config(run.path)
+        if not base:
+            raise JaxrlError(
+                f"The adapter in {path} names no base model. Set base_model_name_or_path in its "
+                f"{adapters.CONFIG_FILE}."
+            )
+        folder = ModelFolder(base)
+    else:
         folder = ModelFolder(path)
-        return folder, folder.load_params
-    run.fingerprints()
-    if not (steps := run.checkpoints.steps()):
-        raise JaxrlError(f"The run in {run.path} has no checkpoint yet. Let it train further.")
-    run.checkpoints.notes(steps[-1])
-    folder = ModelFolder(run.model)
-    return folder, functools.partial(_checkpointed_params, run, steps[-1], folder)
+        return Stored(folder, folder.load_params)
 
+    def load(mesh: Mesh) -> Params:
+        shapes = Transformer(folder.architecture, lora=lora).split_shapes()
+        trained, frozen = meshes.abstract(mesh, shapes)
+        if not run.exists:
+            adapter = adapters.load_adapter(run.path, trained)
+            return folder.load_params(mesh) | meshes.put(adapter, meshes.shardings(mesh, adapter))
+        frozen = frozen and run.checkpoints.restore(None, "params", frozen)
+        return frozen | run.checkpoints.restore(steps[-1], "params", trained)
 
-def _checkpointed_params(run: RunFolder, step: int, folder: ModelFolder, mesh: Mesh) -> Params:
-    shapes = Transformer(folder.architecture).shapes()
-    return run.checkpoints.restore(step, "params", meshes.abstract(mesh, shapes))
+    return Stored(folder, load, lora, base)
 
 
 def load_model(path: str | os.PathLike[str], dtype: str = "float32") -> Model:
-    """Loads a Hugging Face folder or name, or a run folder's latest checkpoint.
+    """Loads a Hugging Face folder or name, a PEFT adapter, or a run folder's latest checkpoint.
 
     Args:
         path: Where the model is.
@@ -109,6 +158,7 @@ def load_model(path: str | os.PathLike[str], dtype: str = "float32") -> Model:
     dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
     if dtype not in (choices := ("auto", "float32", "bfloat16")):
         raise unknown("dtype", dtype, choices)
-    folder, load = open_weights(path)
-    mesh = meshes.make_mesh()
-    return Model(folder, load(mesh), product_dtype(dtype), mesh)
+    stored, mesh = open_weights(path), meshes.make_mesh()
+    products = jnp.dtype(product_dtype(dtype))
+    network = Transformer(stored.folder.architecture, products, lora=stored.lora)
+    return Model(stored.folder, stored.load(mesh), network, mesh, stored.base)

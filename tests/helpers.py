@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -26,6 +27,13 @@ TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 TINY = str(TESTS / "tiny_config.py")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# A random model with these tokens soon runs code. They also make its vocabulary even.
+CODE_WORDS = [f"<code>\n```python\nprint({n})\n```\n</code>" for n in range(41)]
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
 
 
 def shared_file(name):
@@ -66,9 +74,10 @@ def write_lines(path, rows):
 
 
 def repeatable(lines):
-    """Metrics without times and compile counts."""
+    """Metrics without times, memory and compile counts."""
     return [
-        {k: v for k, v in line.items() if not re.search("seconds|compiles", k)} for line in lines
+        {k: v for k, v in line.items() if not re.search("seconds|compiles|time/|memory/", k)}
+        for line in lines
     ]
 
 
@@ -108,10 +117,10 @@ def family_folder(folder, family="llama", **changes):
     return write_model(folder, golden["config"] | changes, golden["shapes"])
 
 
-def sampler_of(model, slots=64, tokenizer=None):
+def sampler_of(model, slots=64, tokenizer=None, **settings):
     from jaxrl.sampling.sampler import Sampler
 
-    sampler = Sampler(model._network, model.tokenizer, model._mesh, slots)
+    sampler = Sampler(model._network, model.tokenizer, model._mesh, slots, **settings)
     return dataclasses.replace(sampler, tokenizer=tokenizer) if tokenizer else sampler
 
 

@@ -1,21 +1,26 @@
-"""Run by test_sharding in a process of its own: trains, and writes out the state and its layout."""
+"""Run in processes of their own: trains each job, and writes out its state and its layout."""
 
 import json
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
 from helpers import tiny_config
+from jax.experimental import multihost_utils
 
 import jaxrl
+from jaxrl.runtime import cluster
 
 if __name__ == "__main__":
-    workdir, settings, output = sys.argv[1:]
-    state = jaxrl.train(tiny_config("dump", **json.loads(settings)), workdir).state
-    leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
-    np.savez(output, **leaves)
-    print(
-        json.dumps(
-            {name: x.size // x.addressable_shards[0].data.size for name, x in leaves.items()}
-        )
-    )
+    jobs, *host = sys.argv[1:]
+    if host:
+        cluster.start(host[0], int(host[1]), int(host[2]))
+    for workdir, settings in json.loads(jobs).items():
+        state = jaxrl.train(tiny_config("dump", **settings), workdir).state
+        leaves = {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(state)}
+        values = multihost_utils.process_allgather(leaves, tiled=True) if host else leaves
+        shards = {name: x.size // x.addressable_shards[0].data.size for name, x in leaves.items()}
+        if jax.process_index() == 0:
+            np.savez(f"{workdir}.npz", **values)
+            Path(f"{workdir}.json").write_text(json.dumps(shards))

@@ -10,7 +10,7 @@ import sys
 import pytest
 from helpers import ROOT, command, read_lines
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimized")]
 
 
 def test_the_quickstart_learns(tmp_path):

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import chex
 import jax
@@ -11,7 +12,10 @@ from helpers import episode, family_folder, sampler_of
 import jaxrl
 from jaxrl.batch import collate
 from jaxrl.episode import Finish
-from jaxrl.models.attention import Prefill
+from jaxrl.kernels.choice import Kernels
+from jaxrl.kernels.packed import Segments
+from jaxrl.models.attention import Packed
+from jaxrl.models.packing import Bundle, Shape, pack
 from jaxrl.models.scoring import Policy
 from jaxrl.models.transformer import output_matrix, run
 from jaxrl.objectives import NORMALIZERS
@@ -53,8 +57,11 @@ def test_sharing_prompts_gives_the_gradient_of_separate_rows(model):
     batch = ragged_batch()
 
     def separate_rows(params):
-        layout = Prefill(jnp.zeros(9, int), batch.tokens.shape[1])
-        hidden, _ = run(model._network, params, batch.tokens, layout)
+        zeros = jnp.zeros((1, batch.tokens.shape[1]), int)
+        layout = Packed(Segments(zeros, zeros, zeros, 0, zeros.size))
+        hidden = jax.vmap(lambda row: run(model._network, params, row[None], layout)[0][0])(
+            batch.tokens
+        )
         logp = jax.nn.log_softmax(hidden[:, :-1] @ output_matrix(params).T)
         picked = jnp.take_along_axis(logp, batch.tokens[:, 1:, None], -1)[..., 0]
         losses = -batch.columns["advantage"][:, 1:] * picked + 0.1 * (jnp.exp(logp) * logp).sum(-1)
@@ -62,13 +69,13 @@ def test_sharing_prompts_gives_the_gradient_of_separate_rows(model):
 
     learner = learner_of(model, entropy=dict(name="entropy_bonus", weight=0.1))
     expected = jax.jit(jax.grad(separate_rows))(model.params)
-    chex.assert_trees_all_close(learner.gradient(model.params, batch)[0], expected, atol=1e-5)
+    chex.assert_trees_all_close(learner.gradient(model.params, {}, batch)[0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("normalizer", NORMALIZERS)
 def test_micro_batches_leave_the_gradient_unchanged(model, normalizer):
     whole, split = (
-        learner_of(model, limits, normalizer).gradient(model.params, ragged_batch())
+        learner_of(model, limits, normalizer).gradient(model.params, {}, ragged_batch())
         for limits in (WHOLE, ONE_ROW)
     )
     chex.assert_trees_all_close(whole, split, atol=1e-5, rtol=1e-5)
@@ -77,9 +84,9 @@ def test_micro_batches_leave_the_gradient_unchanged(model, normalizer):
 def test_rematerialization_and_the_pallas_kernel_leave_it_unchanged(model):
     learner = learner_of(model)
     other = dataclasses.replace(
-        learner, network=Policy(model._network.clone(remat=True), kernels="pallas")
+        learner, network=Policy(model._network.clone(remat=True, kernels=Kernels(logprob="tpu")))
     )
-    found = [one.gradient(model.params, ragged_batch()) for one in (learner, other)]
+    found = [one.gradient(model.params, {}, ragged_batch()) for one in (learner, other)]
     chex.assert_trees_all_close(*found, atol=1e-5, rtol=1e-5)
 
 
@@ -90,7 +97,7 @@ def test_the_token_mean_is_over_the_whole_update(model, limits):
         advantage = -np.array(losses, "f")[:, None] * batch.actions
         weights = batch.weights["default"] * finished(batch)[:, None]
         batch = batch.updated(columns={"advantage": advantage}, weights={"default": weights})
-        return learner_of(model, limits).gradient(model.params, batch)[1]["loss"]
+        return learner_of(model, limits).gradient(model.params, {}, batch)[1]["loss"]
 
     assert loss([episode(ids=[3]), episode(ids=[3] * 3)], [6, 2]) == pytest.approx(3)
     cut_off = episode(ids=[3] * 6, finish=Finish.TRUNCATED)
@@ -108,7 +115,7 @@ def test_the_learner_agrees_with_the_sampler_at_its_temperature(model, limits):
         for row, done in enumerate(sampled)
     ]
     batch = collate(rows, budget=16)
-    logp = learner_of(model, limits, temperature=0.5).score(model.params, batch)
+    logp = learner_of(model, limits, temperature=0.5).score(model.params, {}, batch, batch.weighted)
     np.testing.assert_allclose(logp, batch.behavior_logp, atol=1e-4)
 
 
@@ -125,16 +132,59 @@ def test_small_updates_do_not_vanish_under_bfloat16_products(model):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_every_token_lands_in_exactly_one_block_of_one_shape(seed):
+def test_every_token_lands_in_exactly_one_block(seed):
     rng, batch = np.random.default_rng(seed), ragged_batch(seed)
     limits = Limits(int(rng.integers(24, 150)), *rng.integers(1, 5, 3).tolist())
     seen, shapes = np.zeros(batch.tokens.shape, int), set()
     for micro in cut(batch, np.arange(9), limits):
         np.add.at(seen, (micro.rows[micro.real], micro.places[micro.real]), 1)
-        np.testing.assert_array_equal(
-            micro.take(batch.tokens), micro.block.tokens[..., 1:] * micro.real
-        )
-        assert micro.block.prefix.size + micro.real.size <= limits.tokens * limits.shards
-        shapes.add(micro.real.shape)
+        targets = micro.block.by_row(jnp.asarray(micro.block.targets))
+        np.testing.assert_array_equal(micro.take(batch.tokens), targets * micro.real)
+        assert micro.block.tokens.shape[1] <= limits.tokens + 31
+        shapes.add(micro.block.tokens.shape)
     np.testing.assert_array_equal(seen, batch.actions)
     assert len(shapes) == 1
+
+
+def test_packs_hold_little_but_distinct_tokens():
+    rng = np.random.default_rng(0)
+    lengths = np.minimum(rng.lognormal(np.log(32), 1, 256), 256).astype(int) + 1
+    rows = [episode([n // 8] * 97, [3] * length, group=n // 8) for n, length in enumerate(lengths)]
+    micros = cut(collate(rows, 257), np.arange(256), Limits(2048, 32, 8, 1))
+    assert sum(micro.block.tokens.size for micro in micros) < 1.15 * (32 * 96 + lengths.sum())
+
+
+def test_a_prefix_goes_to_the_least_loaded_shard():
+    bundles = [Bundle([0] * length, {n: [0]}) for n, length in enumerate([40, 5, 5, 20])]
+    (packed,) = pack(bundles, [Shape(64, 64, 4, 40, 1)], shards=2)
+    assert {n: p.shard for p in packed.placed for n in p.bundle.rows} == {0: 0, 1: 1, 2: 1, 3: 1}
+
+
+def test_rows_without_weight_are_never_computed(model):
+    """Their tokens have a NaN embedding, which would reach the gradient."""
+    batch = ragged_batch()
+    batch = batch.updated(
+        weights={"default": batch.weights["default"] * (batch.group != 1)[:, None]}
+    )
+    params = jax.tree.map(jnp.copy, model.params)
+    unused = next(token for token in range(257) if token not in batch.tokens)
+    params["embed_tokens"]["weight"] = params["embed_tokens"]["weight"].at[unused].set(np.nan)
+    batch.tokens[batch.group == 1] = unused
+    assert np.isfinite(learner_of(model).gradient(params, {}, batch)[1]["gradient_norm"])
+
+
+def test_memory_decides_the_micro_batch_and_then_rematerialization(model):
+    def chosen(room):
+        learner = learner_of(model, Limits(0, prompts=64, group=8, shards=1, room=room))
+        lower = functools.partial(
+            learner.lower_gradient, model.params, {}, ["default"], ["advantage"]
+        )
+        network, limits = learner.fitted("gradient", lower, 64, 192)
+        program = lower(network, limits.shapes(64, 192)[-1]).compile()
+        return limits.tokens, network.network.remat, program.memory_analysis().temp_size_in_bytes
+
+    tokens, remat, needed = chosen(2**40)
+    assert (tokens, remat) == (1280, False)
+    fewer, remat, less = chosen(needed - 1)
+    assert (fewer, remat) == (640, False) and less < needed
+    assert chosen(0)[:2] == (160, True)

@@ -55,6 +55,7 @@ def test_a_published_sentencepiece_model(tmp_path, transformers):
     assert Tokenizer(tmp_path).encode_prompt(text) == theirs.encode(text, add_special_tokens=False)
 
 
+@pytest.mark.usefixtures("optimized")
 def test_smollm_before_training_and_after_export(tmp_path, transformers):
     def chat_ids(folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

@@ -30,7 +30,7 @@ def estimated(batch, kernels="xla", **settings):
     }
 
 
-@pytest.mark.parametrize("kernels", ["xla", "pallas"])
+@pytest.mark.parametrize("kernels", ["xla", "tpu"])
 @pytest.mark.parametrize(
     ("mask", "values"),
     [
@@ -88,7 +88,7 @@ def test_the_scan_kernel_matches_its_twin_in_value_and_gradient(shape):
         return value, pull_back(cotangent)
 
     both = jax.jit(both, static_argnums=0)
-    chex.assert_trees_all_close(both("pallas"), both("xla"), atol=1e-4)
+    chex.assert_trees_all_close(both("tpu"), both("xla"), atol=1e-4)
 
 
 def test_the_clipped_value_loss():

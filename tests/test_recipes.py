@@ -27,7 +27,9 @@ def test_dump_sets_the_curriculum_and_nothing_else():
 
 
 def test_dump_moves_to_the_source_that_has_something_to_teach():
-    assert last_line("dump", steps=60, reward=only_long_prompts_vary)["curriculum/prob/long"] > 0.95
+    # The policy stays as it is, or it would soon have nothing left to learn there either.
+    settings = dict(steps=80, reward=only_long_prompts_vary, optimizer__learning_rate=0.0)
+    assert last_line("dump", eval__every=0, **settings)["curriculum/prob/long"] > 0.95
 
 
 def test_dapo_refills_rejected_groups_and_penalizes_length():

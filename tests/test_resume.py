@@ -44,6 +44,7 @@ def undisturbed(tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_the_undisturbed_run(undisturbed, tmp_path):
     assert (
         kill_when(FLAGS, tmp_path, lambda: logged(tmp_path) >= 3, signal.SIGKILL) == -signal.SIGKILL

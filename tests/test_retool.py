@@ -49,6 +49,7 @@ def test_the_policy_runs_code_and_learns_only_from_its_own_tokens(workdir):
     assert {sample["reward"] for sample in samples} <= {1, -1}
 
 
+@pytest.mark.slow
 def test_a_killed_run_with_tools_is_the_undisturbed_run(workdir, tmp_path):
     flags = [*FLAGS, "--config.checkpoint.every=40"]
     assert (
@@ -94,7 +95,7 @@ def test_a_users_traces_are_checked_run_and_masked(tmp_path, capsys):
     config.stages[0].data, config.log.progress = write_lines(tmp_path / "t.jsonl", rows), True
     config.stages[0].rollout.max_new_tokens = 100
     config = resolve(config)
-    experiment = Experiment(config, open_model(config, tmp_path))
+    experiment = Experiment(config, open_model(config, tmp_path), None)
     assert "Left out 2 of 4 traces" in capsys.readouterr().err
     stage = experiment.stages[0]
     actor = Actor(experiment.sampler, {}, stage.decoding, 1, experiment.tools)
@@ -136,6 +137,7 @@ def test_json_calls_go_through_the_same_loop_and_a_reply_is_not_the_answer():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimized")
 def test_the_demo_learns_to_use_the_interpreter(tmp_path):
     command("train", "--recipe=retool", "--config.seed=1", f"--workdir={tmp_path}")
     before, *_, after = (x for x in read_lines(tmp_path / "metrics.jsonl") if "eval/accuracy" in x)
@@ -144,6 +146,7 @@ def test_the_demo_learns_to_use_the_interpreter(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimized")
 def test_smollm_runs_the_whole_recipe(tmp_path):
     settings = {
         "model.path": SMOLLM,

@@ -8,8 +8,9 @@ from helpers import family_folder, sampler_of
 
 import jaxrl
 from jaxrl.episode import Finish
+from jaxrl.kernels.sample_xla import draw, truncate
 from jaxrl.sampling.decode import Decoding
-from jaxrl.sampling.draw import draw, truncate
+from jaxrl.sampling.scheduler import Scheduler
 
 PROMPTS = [[4, 2, 6], [9], list(range(40, 80)), [7, 7, 7, 7, 7, 7, 7, 7, 7]]
 SIXTEEN = Decoding(max_new_tokens=16)
@@ -51,6 +52,43 @@ def test_draws_depend_on_the_seed_and_the_row_but_not_the_schedule(model):
     drawn = ids_of(generate(model))
     assert ids_of(generate(model, slots=2)) == drawn
     assert len({tuple(ids) for ids in drawn + ids_of(generate(model, seed=1))}) == 16
+
+
+@pytest.mark.parametrize("slots", [3, 16])
+def test_rows_that_take_over_slots_and_pages_are_as_if_alone(model, slots):
+    """Long-tailed lengths over several pages, with many more rows than slots."""
+    decoding = Decoding(150, stop_ids=tuple(range(5)))
+    completions = generate(model, decoding, group=7, slots=slots)
+    assert ids_of(completions) == ids_of(generate(model, decoding, group=7))
+    lengths = sorted(len(done.ids) for done in completions)
+    assert lengths[0] < 10 and lengths[-1] > 64
+    row, done = max(enumerate(completions), key=lambda pair: len(pair[1].ids))
+    whole = model.token_logprobs(PROMPTS[row // 7] + done.ids)
+    np.testing.assert_allclose(done.spans[0].logp, whole[-len(done.ids) :], atol=1e-4)
+
+
+def test_the_cache_follows_the_tokens_in_use_and_not_the_limit(model, monkeypatch):
+    schedulers, run = [], Scheduler.run
+    monkeypatch.setattr(Scheduler, "run", lambda *a: (schedulers.append(a[0]), run(*a)))
+    completions = generate(model, Decoding(2000, stop_ids=tuple(range(40))), group=8, slots=8)
+    assert max(len(done.ids) for done in completions) < 64
+    assert schedulers[0].own.pages * schedulers[0].own.size <= 2 * 8 * 64
+
+
+def test_segments_of_a_rollout_make_the_same_rollout(model):
+    """Rows of 3, 5 and 12 tokens, at 4 a round, finish in rounds 1, 2 and 3."""
+    sampler, free = sampler_of(model), ids_of(generate(model, group=1))[:3]
+    stops = tuple(ids[length - 1] for ids, length in zip(free, (3, 5, 12), strict=True))
+    decoding, weights = Decoding(16, stop_ids=stops), sampler.load(model.params)
+    groups, finished = sampler.begin(PROMPTS[:3], 1, jax.random.key(0), None), []
+    for version in range(3):
+        sampler.advance(weights._replace(version=version), decoding, [], groups, segment=4)
+        finished.append([row.finish is not None for (row,) in groups])
+    assert finished == [[True, False, False], [True, True, False], [True, True, True]]
+    whole = generate(model, decoding, PROMPTS[:3], group=1)
+    assert [row.ids for (row,) in groups] == ids_of(whole)
+    np.testing.assert_allclose(groups[2][0].spans[0].logp, whole[2].spans[0].logp, atol=1e-4)
+    assert groups[2][0].spans[0].versions == [0] * 4 + [1] * 4 + [2] * 4
 
 
 def test_any_stop_id_ends_a_row_even_at_the_limit(model):

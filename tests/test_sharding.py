@@ -1,72 +1,124 @@
+"""One device, eight, and two processes of two compute the same run, and continue each other's."""
+
 import json
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TESTS, family_folder, goldens, read_lines, write_model
+from helpers import CODE_WORDS, TESTS, free_address, goldens, read_lines, write_model
+
+pytestmark = pytest.mark.slow
+
+# Processes, the devices of each, and the mesh.
+TOPOLOGIES = {
+    "one": (1, 1, {}),
+    "eight": (1, 8, dict(data=2, fsdp=2, tensor=2)),
+    "hosts": (2, 2, dict(fsdp=2, tensor=2)),
+}
+# With momentum, the state after one step of SGD holds the gradient itself.
+SGD = dict(name="sgd", learning_rate=0.1, momentum=0.5)
 
 
-def train_on(devices, workdir, **settings):
-    """Returns the final state, and into how many shards each of its arrays is split."""
-    output = workdir.with_suffix(".npz")
-    result = subprocess.run(
-        [sys.executable, TESTS / "on_devices.py", workdir, json.dumps(settings), output],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr
-    return dict(np.load(output)), json.loads(result.stdout)
+def train_on(topology, jobs):
+    """Returns the final state of each job, which is a workdir and its settings."""
+    count, devices, mesh = TOPOLOGIES[topology]
+    common = dict(mesh=mesh, optimizer=SGD, clip="none", eval__every=0, rollout__prompts=2)
+    text = json.dumps({str(path): common | settings for path, settings in jobs.items()})
+    words, address = [sys.executable, TESTS / "on_devices.py", text], free_address()
+    processes = [
+        subprocess.Popen(
+            words + [address, str(count), str(host)] * (count > 1),
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        )
+        for host in range(count)
+    ]
+    assert [process.wait() for process in processes] == [0] * count
+    return [dict(np.load(f"{path}.npz")) for path in jobs]
+
+
+def assert_close(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5, err_msg=name)
 
 
 @pytest.fixture(scope="module")
-def settings(tmp_path_factory):
-    """A vocabulary that the tensor axis divides, and SGD, whose step is the gradient itself."""
+def methods(tmp_path_factory):
+    """Each has a vocabulary that the tensor axis divides."""
     golden = goldens()["qwen3"]
     shapes = {k: [258 if n == 257 else n for n in shape] for k, shape in golden["shapes"].items()}
-    folder = write_model(
-        tmp_path_factory.mktemp("model"), golden["config"] | {"vocab_size": 258}, shapes
-    )
-    optimizer = dict(name="sgd", learning_rate=0.1, momentum=0.5)
-    # Two groups of four on four row shards, so that each group is split between devices.
-    sizes = dict(steps=2, rollout__prompts=2, loss__entropy__weight=0.01)
-    return dict(model__path=str(folder), optimizer=optimizer, **sizes)
+    config = golden["config"] | {"vocab_size": 258}
+    folder = write_model(tmp_path_factory.mktemp("model"), config, shapes)
+    builtin = dict(model__builtin__words=CODE_WORDS, loss__kl__weight=0.0)
+    tools = dict(format="code", instruction="")
+    return {
+        "grpo": dict(model__path=str(folder), loss__entropy__weight=0.01),
+        "ppo": builtin | dict(advantage="gae", critic__optimizer=SGD),
+        "tool": builtin | dict(tools=tools, rollout__max_new_tokens=32),
+    }
 
 
-def test_eight_devices_split_the_state_and_compute_what_one_does(settings, tmp_path):
-    one, _ = train_on(1, tmp_path / "one", **settings)
-    eight, shards = train_on(8, tmp_path / "eight", **settings, mesh__data=2, mesh__tensor=2)
-    for name in one:
-        np.testing.assert_allclose(eight[name], one[name], atol=1e-5, err_msg=name)
-    matrices = [count for name, count in shards.items() if "_proj" in name or "lm_head" in name]
-    assert len(matrices) == 3 * 8 and set(matrices) == {4}
-    assert read_lines(tmp_path / "eight/metrics.jsonl")[-1]["compiles"] == 0
-
-    restored, _ = train_on(1, tmp_path / "eight", **settings)
-    np.testing.assert_equal(restored, eight)
+@pytest.fixture(scope="module")
+def first_steps(methods, tmp_path_factory):
+    """Each topology's and method's workdir and state after one step."""
+    root, found = tmp_path_factory.mktemp("runs"), {}
+    for topology in TOPOLOGIES:
+        jobs = {root / f"{topology}_{name}": dict(steps=1) | s for name, s in methods.items()}
+        for name, workdir, state in zip(methods, jobs, train_on(topology, jobs), strict=True):
+            found[topology, name] = workdir, state
+    return found
 
 
-@pytest.mark.slow
-def test_the_critic_is_sharded_like_the_policy(settings, tmp_path):
-    critic = dict(advantage="gae", critic__optimizer=settings["optimizer"], kernels="pallas")
-    one, _ = train_on(1, tmp_path / "one", **settings, **critic)
-    eight, shards = train_on(8, tmp_path / "eight", **settings, **critic, mesh__tensor=2)
-    for name in one:
-        np.testing.assert_allclose(eight[name], one[name], atol=1e-4, err_msg=name)
-    assert {count for name, count in shards.items() if "critic" in name and "_proj" in name} == {8}
+@pytest.mark.parametrize("method", ["grpo", "ppo", "tool"])
+@pytest.mark.parametrize("topology", ["eight", "hosts"])
+def test_the_loss_and_the_gradient_are_those_of_one_device(first_steps, topology, method):
+    (alone, expected), (workdir, state) = first_steps["one", method], first_steps[topology, method]
+    assert_close(state, expected)
+    ours, theirs = (read_lines(path / "metrics.jsonl")[-1] for path in (workdir, alone))
+    assert ours["loss"] == pytest.approx(theirs["loss"], abs=1e-5) and ours["gradient_norm"] > 0
+    assert read_lines(workdir / "samples.jsonl") == read_lines(alone / "samples.jsonl")
+    assert method != "tool" or ours["tools/working_calls"] > 0
+    shards = json.loads(Path(f"{workdir}.json").read_text())
+    assert {count for name, count in shards.items() if "_proj" in name} == {4}
 
 
-@pytest.mark.slow
-def test_a_checkpoint_goes_on_with_other_devices(tmp_path):
-    settings = dict(model__path=str(family_folder(tmp_path / "model", "gemma3")), kernels="pallas")
-    saved, _ = train_on(8, tmp_path / "saved", **settings, steps=2, mesh__fsdp=4, mesh__tensor=2)
-    rewards = []
-    for devices in (1, 2):
-        workdir = shutil.copytree(tmp_path / "saved", tmp_path / f"on_{devices}")
-        np.testing.assert_equal(train_on(devices, workdir, **settings, steps=2)[0], saved)
-        train_on(devices, workdir, **settings, steps=3)
-        rewards.append(read_lines(workdir / "metrics.jsonl")[3]["reward"])
-    assert rewards[0] == rewards[1]
+def test_a_checkpoint_from_each_goes_on_with_the_others(first_steps, methods, tmp_path):
+    states, samples = [], []
+    for topology in TOPOLOGIES:
+        origins = [origin for origin in TOPOLOGIES if origin != topology]
+        copies = [
+            shutil.copytree(first_steps[origin, "grpo"][0], tmp_path / f"{origin}_{topology}")
+            for origin in origins
+        ]
+        # At the same number of steps, a run only restores.
+        restored = shutil.copytree(copies[0], tmp_path / f"restored_{topology}")
+        jobs = dict.fromkeys(copies, methods["grpo"] | dict(steps=2))
+        *continued, same = train_on(topology, jobs | {restored: methods["grpo"] | dict(steps=1)})
+        np.testing.assert_equal(same, first_steps[origins[0], "grpo"][1])
+        states += continued
+        samples += [read_lines(copy / "samples.jsonl") for copy in copies]
+    for state, sampled in zip(states, samples, strict=True):
+        assert_close(state, states[0])
+        assert sampled == samples[0] and sampled[-1]["step"] == 2
+
+
+@pytest.mark.parametrize(
+    ("topology", "settings"),
+    [
+        ("eight", dict(kernels="pallas", sampler=dict(tensor=1))),
+        ("hosts", dict(mesh={}, sampler=dict(devices=1), overlap=dict(staleness=1))),
+    ],
+)
+def test_the_sampler_may_have_its_own_layout_or_devices(
+    first_steps, methods, tmp_path, topology, settings
+):
+    train_on(topology, {tmp_path / "run": methods["grpo"] | dict(steps=3) | settings})
+    lines, expected = read_lines(tmp_path / "run/metrics.jsonl"), first_steps["one", "grpo"][0]
+    alone = read_lines(expected / "metrics.jsonl")[1]
+    for key in ("reward", "loss", "gradient_norm"):
+        assert lines[1][key] == pytest.approx(alone[key], rel=1e-4, abs=1e-5)
+    assert lines[3]["staleness/max"] == ("overlap" in settings) and lines[3]["compiles"] == 0

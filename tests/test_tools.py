@@ -11,6 +11,8 @@ import jaxrl
 from jaxrl.episode import Call, Finish, Verdict
 from jaxrl.models import builtin
 from jaxrl.models.tokenizer import Tokenizer
+from jaxrl.sampling.decode import Decoding
+from jaxrl.sampling.turns import Completion, Turns
 from jaxrl.training import summaries
 from jaxrl.training.schema import resolve
 from jaxrl.training.tool_setup import make_toolkit
@@ -50,8 +52,13 @@ def toolkit(tokenizer, **settings):
 
 
 def say(session, tokenizer, text):
-    response = session.respond(tokenizer.encode(text), text, 0)
-    return response if isinstance(response, Finish) else tokenizer.decode(response.result())
+    ids = tokenizer.encode(text)
+    turns = Turns(tokenizer, Decoding(10**6, stop_ids=(ids[-1],)), None)
+    turns.extend(session, [*ids, ids[-1]], [0.0] * (len(ids) + 1), 0)
+    if session.finish is not None:
+        return session.finish
+    turns.hear([session], patient=True)
+    return session.spans[-1].text
 
 
 def call(name, arguments):
@@ -79,7 +86,11 @@ def call(name, arguments):
 )
 def test_every_json_call_gets_a_reply_in_the_templates_own_words(text, reply, tokenizer):
     seconds = 0.1 if "hang" in text else 20.0
-    session = toolkit(tokenizer, functions=[divide, echo, hang], call_seconds=seconds).session()
+    session = Completion(
+        [0],
+        [0, 0],
+        partner=toolkit(tokenizer, functions=[divide, echo, hang], call_seconds=seconds),
+    )
     heard = say(session, tokenizer, text)
     assert heard.startswith(f"\n[tool]{reply}") and heard.endswith("<|end|>\n[assistant]")
     assert session.calls[0].ok == ("Error" not in reply)
@@ -121,17 +132,19 @@ def test_an_output_that_spells_a_special_token_stays_text(tokenizer):
     ],
 )
 def test_code_between_tags_is_run(text, reply, tokenizer):
-    session = toolkit(tokenizer, format="code").session()
+    session = Completion([0], [0, 0], partner=toolkit(tokenizer, format="code"))
     assert say(session, tokenizer, text) == f"\n<interpreter>\n{reply}</interpreter>\n\n"
     if reply == "42":
         assert session.calls == [Call(ok=True, position=len("Let me see."), lines=2)]
 
 
 def test_budgets_for_turns_and_time_end_an_episode(tokenizer):
-    session = toolkit(tokenizer, functions=[echo], turns=1).session()
+    session = Completion([0], [0, 0], partner=toolkit(tokenizer, functions=[echo], turns=1))
     assert "hi" in say(session, tokenizer, call("echo", '{"text": "hi"}'))
     assert say(session, tokenizer, call("echo", '{"text": "hi"}')) == Finish.UNFINISHED
-    session = toolkit(tokenizer, functions=[hang], episode_seconds=0.1).session()
+    session = Completion(
+        [0], [0, 0], partner=toolkit(tokenizer, functions=[hang], episode_seconds=0.1)
+    )
     assert "timed out" in say(session, tokenizer, call("hang", "{}"))
     assert say(session, tokenizer, call("hang", "{}")) == Finish.UNFINISHED
 

@@ -1,8 +1,8 @@
 """Pausing and resuming rows in the sampler."""
 
-import concurrent.futures
 import random
 import threading
+import time
 
 import jax
 import numpy as np
@@ -13,8 +13,8 @@ import jaxrl
 from jaxrl.episode import Finish, Source
 from jaxrl.models import builtin
 from jaxrl.models.tokenizer import Tokenizer
-from jaxrl.sampling.decode import Decoding, Rows
-from jaxrl.sampling.turns import Turns
+from jaxrl.sampling.decode import Decoding
+from jaxrl.sampling.turns import Completion, Reply, Turns
 
 PROMPTS = [[4, 2, 6], list(range(40, 60))]
 # About one token in five ends a turn, half of them as a stop id and half as a stop string.
@@ -27,18 +27,15 @@ class Numerals:
 
 
 class Echo:
-    """Replies three times, with stop ids among its tokens, each time when `deliver` says."""
+    """Replies three times, with stop ids among its tokens, each time after `wait(row)`."""
 
-    def __init__(self, deliver):
-        self.deliver, self.turns = deliver, 0
+    def __init__(self, wait=lambda row: None):
+        self.wait = wait
 
-    def respond(self, ids, text, start):
-        if (turns := self.turns) == 3:
+    def respond(self, row):
+        if (last := row.spans[-1]).turn == 3:
             return Finish.STOPPED
-        self.turns += 1
-        future = concurrent.futures.Future()
-        self.deliver(lambda: future.set_result([1, 13, ids[0]][: 1 + turns]))
-        return future
+        return lambda: (self.wait(row), Reply([1, 13, last.ids[0]][: 1 + last.turn]))[1]
 
 
 @pytest.fixture(scope="module")
@@ -46,17 +43,13 @@ def model(tmp_path_factory):
     return jaxrl.load_model(family_folder(tmp_path_factory.mktemp("model"), "gemma2"))
 
 
-def converse(model, partners):
-    sampler = sampler_of(model, tokenizer=Numerals())
-    return sampler.generate(model.params, PROMPTS, 4, DECODING, jax.random.key(0), partners)
-
-
-def at_once():
-    return [Echo(lambda reply: reply()) for _ in range(8)]
+def converse(model, partner, **settings):
+    sampler = sampler_of(model, tokenizer=Numerals(), **settings)
+    return sampler.generate(model.params, PROMPTS, 4, DECODING, jax.random.key(0), partner)
 
 
 def test_resumed_rows_have_the_logits_of_one_forward_pass(model):
-    completions = converse(model, at_once())
+    completions = converse(model, Echo())
     assert max(len(done.spans) for done in completions) == 7
     for row, done in enumerate(completions):
         ids = [token for span in done.spans for token in span.ids]
@@ -69,44 +62,38 @@ def test_resumed_rows_have_the_logits_of_one_forward_pass(model):
                 np.testing.assert_allclose(span.logp, expected, atol=1e-4)
 
 
-def test_the_order_in_which_replies_arrive_changes_no_bit(model):
-    def bits(completions):
-        return [[(s.ids, np.asarray(s.logp).tolist()) for s in done.spans] for done in completions]
+@pytest.mark.parametrize("slots", [64, 3])
+def test_the_order_in_which_replies_arrive_changes_no_bit(model, slots):
+    def bits(partner):
+        completions = converse(model, partner, slots=slots)
+        return [[(span.ids, span.logp) for span in done.spans] for done in completions]
 
-    expected = bits(converse(model, at_once()))
+    expected = bits(Echo())
     for rng in map(random.Random, range(3)):
-
-        def later(reply, rng=rng):
-            threading.Timer(rng.uniform(0, 0.05), reply).start()
-
-        assert bits(converse(model, [Echo(later) for _ in range(8)])) == expected
+        assert bits(Echo(lambda _, rng=rng: time.sleep(rng.uniform(0, 0.05)))) == expected
 
 
-def test_other_rows_decode_while_one_waits(model):
-    """The first reply is held back until another row has had three, so a barrier would time out."""
+@pytest.mark.parametrize("slots", [64, 1])
+def test_other_rows_decode_while_one_waits(model, slots):
+    """The first row's reply is held until another has had three, so a barrier would time out."""
     progressed, held = threading.Event(), []
 
-    def deliver(reply):
-        if not held:
-            held.append(None)
-            threading.Thread(target=lambda: (held.append(progressed.wait(20)), reply())).start()
-            return
-        if any(partner.turns == 3 for partner in partners):
+    def wait(row):
+        if row.number == 0:
+            held.append(progressed.wait(20))
+        elif row.spans[-1].turn == 2:
             progressed.set()
-        reply()
 
-    partners = [Echo(deliver) for _ in range(8)]
-    converse(model, partners)
-    assert held == [None, True]
+    converse(model, Echo(wait), slots=slots)
+    assert held and all(held)
 
 
-def test_sampled_ids_are_never_tokenized_again(tmp_path):
+def test_sampled_ids_are_never_tokenized_again(model, tmp_path):
     builtin.write_description(tmp_path, layers=1, width=8, heads=1, words=["ab"])
     tokenizer = Tokenizer(tmp_path)
     (a,), (b,), (merged,) = map(tokenizer.encode, ("a", "b", "ab"))
-    tokens, one = np.array([[[0, a, b, 0, 0, 0]]]), np.ones((1, 1), int)
-    rows = Rows(tokens, np.zeros(tokens.shape), 2 * one, 0 * one, one > 0, one, one[0])
-    turns = Turns([(0, 0)], at_once()[:1], tokenizer, Decoding(5, stop_strings=("ab",)))
-    turns.review(rows, one > 0)
-    assert [span.ids for span in turns.completions[0, 0].spans] == [[a, b], [1]]
-    assert rows.tokens[0, 0, 1:4].tolist() == [a, b, 1] and merged not in rows.tokens
+    turns = Turns(tokenizer, Decoding(5, stop_strings=("ab",)), model._mesh)
+    turns.extend(row := Completion([0], [0, 0], partner=Echo()), [a, b], [0.0, 0.0], 0)
+    turns.hear([row], patient=True)
+    assert [span.ids for span in row.spans] == [[a, b], [1]]
+    assert row.inputs(0, 9) == [0, a, b, 1] and merged not in row.ids

@@ -3,7 +3,7 @@
 One returns f32[N] or f32[N, T], or a dict of such columns with "advantage" among them.
 """
 
-from jaxrl.advantages import gae, groups
+from jaxrl.advantages import adjustments, gae, groups
 
 ADVANTAGES = {
     "grpo": groups.grpo,
@@ -12,3 +12,4 @@ ADVANTAGES = {
     "gae": gae.gae,
     "none": groups.none,
 }
+ADJUSTMENTS = {"duration_weighting": adjustments.duration_weighting}

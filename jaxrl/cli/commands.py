@@ -12,9 +12,13 @@ from jaxrl import api
 from jaxrl.errors import JaxrlError
 from jaxrl.evaluation import benchmark as workload
 from jaxrl.evaluation import evaluate as evaluation
+from jaxrl.evaluation import plan as planning
 from jaxrl.inference import load_model
 from jaxrl.recipes import RECIPES, find_recipes
+from jaxrl.runtime import cluster, hosts
+from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder, to_json
+from jaxrl.runtime.topologies import imagine
 from jaxrl.tools.sandbox import programs_per_second
 from jaxrl.training.overrides import assign
 from jaxrl.training.schema import flatten, plain, resolve, storable
@@ -70,7 +74,12 @@ def train(flags: argparse.Namespace) -> None:
         lines = (f"{key} = {json.dumps(value)}" for key, value in flatten(shown).items())
         print(json.dumps(shown) if flags.json else "\n".join(lines))
         return
+    cluster.start(flags.coordinator, flags.hosts, flags.host, flags.wait)
+    if hosts.several() and not flags.workdir:
+        raise JaxrlError("Several hosts need a --workdir, on a file system that all of them see.")
     run = api.train(config, flags.workdir or _new_workdir())
+    if not hosts.leads():
+        return
     before, after = next(line for line in run.metrics if line["step"] == 0), run.metrics[-1]
     if flags.json:
         print(to_json({"workdir": str(run.workdir), **after}))
@@ -96,7 +105,10 @@ def evaluate(flags: argparse.Namespace) -> None:
     given = dict(flags.overrides)
     whole = "data.path" in given and not given.keys() & {"data.eval_path", "data.eval_split"}
     model = None if "model.path" in given else flags.workdir
+    cluster.start(flags.coordinator, flags.hosts, flags.host, flags.wait)
     line = evaluation.evaluate(_config(name, flags), model, whole=whole)
+    if not hosts.leads():
+        return
     if flags.json:
         print(to_json(line))
         return
@@ -108,7 +120,7 @@ def evaluate(flags: argparse.Namespace) -> None:
 def export(flags: argparse.Namespace) -> None:
     run = RunFolder(flags.workdir)
     run.config()
-    load_model(run.path).export(flags.output, flags.dtype)
+    load_model(run.path).export(flags.output, flags.dtype, adapter=flags.adapter)
     step = run.checkpoints.steps()[-1]
     result = {"output": flags.output, "step": step}
     print(
@@ -125,6 +137,31 @@ def recipes(flags: argparse.Namespace) -> None:
         _table(
             [["recipe", "status", "what it does"], *([r.name, r.status, r.summary] for r in listed)]
         )
+
+
+def plan(flags: argparse.Namespace) -> None:
+    config = resolve(_config(flags.config or "dataset", flags))
+    with tempfile.TemporaryDirectory() as scratch:
+        result = planning.plan(config, imagine(flags.topology), Path(scratch), say)
+    if flags.json:
+        print(json.dumps(result))
+        return
+    sizes = result["bytes_by_kind"] | {"peak": result["bytes_per_device"]}
+    sizes["available"] = result["device_memory"]
+    _table([["on each device", "GiB"], *([kind, f"{n / 2**30:.2f}"] for kind, n in sizes.items())])
+    for program, counts in result["collectives"].items():
+        if counts:
+            print(f"Collectives in {program}:", ", ".join(f"{n} {op}" for op, n in counts.items()))
+    settings = (f"--config.{key}={json.dumps(value)}" for key, value in result["settings"].items())
+    print(
+        f"Pallas kernels: {', '.join(result['pallas_kernels']) or 'none'}",
+        f"Settings: {' '.join(settings)}",
+        f"With prompts of {result['prompt_tokens']} tokens and completions at their limit, a step "
+        f"takes at least {result['min_step_seconds']:.1f} s.",
+        f"It {'fits' if result['fits'] else 'does not fit'} {flags.topology}.",
+        *result["advice"],
+        sep="\n",
+    )
 
 
 def benchmark(flags: argparse.Namespace) -> None:

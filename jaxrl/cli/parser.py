@@ -26,7 +26,8 @@ Any config key is a flag, --config.KEY=VALUE. The usual ones:
   rollout.max_new_tokens   the longest completion
   optimizer.learning_rate  1e-6 unless the config says otherwise
   tools.functions          module:function, or python, for the policy to call
-  learner.micro_tokens     lower it, and sampler.slots, to use less memory
+  lora.rank                above 0, trains an adapter and freezes the model
+  overlap.staleness        how many steps sampling may run ahead of the learner
 `jaxrl train --config=NAME --print-config` lists them all."""
 
 _COMMANDS = {
@@ -58,6 +59,13 @@ examples:
         "List the methods that --recipe can name.",
         "Recipes combine, as in --recipe=dump,dapo. Without --config, one runs its own small demo.",
     ),
+    "plan": (
+        "Compile a config for chips that are not here, and say whether it fits them.",
+        """\
+It reads only the model's config.json, and needs the `tpu` or `cuda` extra. Example:
+  jaxrl plan --config=dataset --config.model.path=Qwen/Qwen2.5-7B --topology=v6e:4x4 \\
+      --config.rollout.prompts=16 --config.rollout.max_new_tokens=1024""",
+    ),
     "benchmark": (
         "Time GRPO steps of a fixed shape.",
         """\
@@ -79,19 +87,22 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         for name, (summary, more) in _COMMANDS.items()
     }
     train, evaluate, export = commands["train"], commands["evaluate"], commands["export"]
-    for command in (train, evaluate):
+    plan = commands["plan"]
+    plan.add_argument("--topology", required=True, help="such as v5e:4x4, v6e:8x8 or h100:8")
+    for command in (train, evaluate, plan):
         command.add_argument(
             "--config",
             metavar="NAME_OR_FILE",
             help="the experiment: quickstart, dataset, or a .py file",
         )
-    train.add_argument(
-        "--recipe",
-        action="append",
-        default=[],
-        metavar="A,B",
-        help="methods to apply; see `jaxrl recipes`",
-    )
+    for command in (train, plan):
+        command.add_argument(
+            "--recipe",
+            action="append",
+            default=[],
+            metavar="A,B",
+            help="methods to apply; see `jaxrl recipes`",
+        )
     train.add_argument(
         "--workdir",
         metavar="DIR",
@@ -109,6 +120,23 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         default="float32",
         help="bfloat16 is half the size, and rounds small updates off",
     )
+    export.add_argument(
+        "--adapter", action="store_true", help="write a LoRA run's PEFT adapter, and merge nothing"
+    )
+    for command in (train, evaluate):
+        hosts = command.add_argument_group("several hosts (found unasked on Cloud TPU and Slurm)")
+        hosts.add_argument(
+            "--coordinator", default="", metavar="HOST:PORT", help="host 0's address"
+        )
+        hosts.add_argument("--hosts", type=int, metavar="N", help="how many processes there are")
+        hosts.add_argument("--host", type=int, metavar="I", help="which this is, from 0")
+        hosts.add_argument(
+            "--wait",
+            type=int,
+            default=300,
+            metavar="SECONDS",
+            help="for all to start (default: 300)",
+        )
     commands["benchmark"].add_argument(
         "--sandbox", action="store_true", help="time trivial sandboxed programs instead"
     )
@@ -126,7 +154,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise unknown("command", words[0], commands)
     overrides, others, remaining = [], [], iter(words or ["--help"])
     for word in remaining:
-        if word.startswith("--config.") and words[0] in ("train", "evaluate", "benchmark"):
+        if word.startswith("--config.") and words[0] in ("train", "evaluate", "plan", "benchmark"):
             key, equals, text = word.removeprefix("--config.").partition("=")
             if not equals and (text := next(remaining, "--")).startswith("--"):
                 raise JaxrlError(f"{word} needs a value, as in {word}=VALUE.")

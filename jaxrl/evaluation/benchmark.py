@@ -1,16 +1,21 @@
 """Workload W: GRPO steps of a fixed shape, timed through the loop that users run."""
 
 import itertools
+import math
+import random
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
+from jaxrl.episode import Episode, Prompt
 from jaxrl.errors import JaxrlError
 from jaxrl.models.folder import ModelFolder
 from jaxrl.problem import Problem, Task
+from jaxrl.rollouts.episodes import Actor, episode_of
 from jaxrl.runtime.process import peak_rss_gib, product_dtype
 from jaxrl.training.run import execute
 from jaxrl.training.schema import resolve
@@ -34,6 +39,26 @@ def fixed_length_prompts(*, model: str = "", tokens: int = 96, count: int = 1) -
             raise JaxrlError(f"Cannot make a prompt of exactly {tokens} tokens. Set task.tokens.")
         problems.append(Problem(text))
     return Task(problems, [])
+
+
+def long_tailed_lengths(count: int, median: int, limit: int) -> list[int]:
+    """Quantiles of a log-normal with sigma 1, in a fixed order. At a `median` of 0, the limit."""
+    normal = (statistics.NormalDist().inv_cdf((rank + 0.5) / count) for rank in range(count))
+    lengths = [min(math.ceil(median * math.exp(z)) or limit, limit) for z in normal]
+    return random.Random(0).sample(lengths, count)
+
+
+def scripted_lengths(
+    actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, median: int = 0
+) -> list[Episode]:
+    """The usual rollout, with each row ended at a set length that no shape is chosen from."""
+    sampler, decoding = actor.sampler, actor.decoding
+    groups = sampler.begin([prompt.ids for prompt in prompts], actor.group, key, None)
+    lengths = long_tailed_lengths(len(prompts) * actor.group, median, decoding.max_new_tokens)
+    for row, length in zip(itertools.chain(*groups), lengths, strict=True):
+        row.limit = length
+    sampler.advance(sampler.load(actor.params, actor.version), decoding, groups)
+    return [episode_of(prompts[n], n, row) for n, rows in enumerate(groups) for row in rows]
 
 
 class _Clock:
@@ -60,7 +85,7 @@ def benchmark(config: ConfigDict, launched: float) -> dict[str, Any]:
     clock = _Clock()
     steady = execute(config, None, [clock]).metrics[2:]
     seconds = [end - start for start, end in itertools.pairwise(clock.times)]
-    phases = [key for key in steady[0] if key.startswith("seconds/")]
+    phases = [key for key in steady[0] if key.startswith(("seconds/", "time/"))]
     return {
         "seconds_per_step": statistics.mean(seconds),
         "first_step_seconds": clock.times[0] - launched,

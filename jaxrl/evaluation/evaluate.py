@@ -3,17 +3,15 @@
 import os
 from typing import Any
 
-import jax.numpy as jnp
-
 from jaxrl.errors import JaxrlError
 from jaxrl.inference import open_weights
-from jaxrl.models.transformer import Transformer
-from jaxrl.runtime.mesh import make_mesh
+from jaxrl.runtime import cluster
+from jaxrl.runtime.mesh import device_bytes
 from jaxrl.runtime.monitors import say
-from jaxrl.runtime.process import product_dtype
-from jaxrl.sampling.sampler import Sampler
+from jaxrl.runtime.process import keep_compilations
 from jaxrl.training import problems, summaries
 from jaxrl.training.experiment import answer_greedily
+from jaxrl.training.rig import Rig
 from jaxrl.training.schema import resolve
 from jaxrl.training.tool_setup import make_toolkit
 
@@ -31,8 +29,14 @@ def evaluate(
     config = resolve(config)
     if not (model := model or config.model.path):
         raise JaxrlError("There is no model. Give --workdir=RUN or --config.model.path=MODEL.")
-    data, mesh = config.data, make_mesh(**config.mesh)
-    folder, load = open_weights(model)
+    with cluster.joined():
+        return _evaluate(config, model, whole)
+
+
+def _evaluate(config: Any, model: str | os.PathLike[str], whole: bool) -> dict[str, float]:
+    keep_compilations()
+    data, stored = config.data, open_weights(model)
+    folder, rig = stored.folder, Rig.of(config, stored.folder.architecture, stored.lora, say)
     if whole:
         asked = problems.read_problems(data, data.path, data.split)
     elif data.eval_path:
@@ -43,6 +47,6 @@ def evaluate(
         raise JaxrlError("The task holds no problems out. Give --config.data.eval_path=FILE.")
     tools = make_toolkit(config.tools, folder.tokenizer)
     prompts = problems.make_prompts(asked, folder, tools, data, config.rollout.max_new_tokens, say)
-    network = Transformer(folder.architecture, jnp.dtype(product_dtype(config.model.dtype)))
-    sampler = Sampler(network, folder.tokenizer, mesh, config.sampler.slots)
-    return summaries.evaluation(answer_greedily(config, sampler, tools, load(mesh), prompts))
+    params, longest = stored.load(rig.mesh), max(len(prompt.ids) for prompt in prompts)
+    sampler = rig.sampler(config, folder.tokenizer, longest, device_bytes(params))
+    return summaries.evaluation(answer_greedily(config, sampler, tools, params, prompts))

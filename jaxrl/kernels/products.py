@@ -1,6 +1,7 @@
 """Matrix products with operands in the model's dtype and results in float32."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax.typing import DTypeLike
 _FEW_ROWS = 64
 
 # For the jitted functions that do most of the work. XLA uses half of an AVX-512 register unasked.
-COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+compiled: Any = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 
 
 def einsum(equation: str, a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:

@@ -1,150 +1,123 @@
-"""Attention in which the rows of a group read one copy of their prefix.
+"""The two layouts of tokens, in both of which a group's rows read one copy of their prompt.
 
-The transformer sees tokens as [P, S], P being the number of prefixes. A layout says what the S
-positions are and who may see whom. Other sizes: R rows per prefix, H key-value heads, G query
-heads for each of them, D features per head.
+The transformer sees tokens as [Z, T], Z being the shards of rows. A layout says what the T
+positions are and who may see whom. Other sizes: H key-value heads, G query heads for each of them,
+D features per head.
 """
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import flax.struct
 import jax
 import jax.numpy as jnp
 
-from jaxrl.kernels.products import einsum
-from jaxrl.kernels.softmax_tiles import MASKED
+from jaxrl.kernels.choice import Kernels
+from jaxrl.kernels.packed import Segments, packed_attention
+from jaxrl.kernels.paged import Extent, Partial, paged_attention, write_pages
 
 KeyValues = tuple[jax.Array, jax.Array]
 
 
-@flax.struct.dataclass
-class Reach:
+class Reach(NamedTuple):
     """One layer's settings. `window` is how many positions a token sees, itself included."""
 
     window: Any
-    softcap: float = flax.struct.field(pytree_node=False)
-    dtype: Any = flax.struct.field(pytree_node=False)
-
-    def weigh(self, scores: jax.Array, distance: jax.Array, real: Any = True) -> jax.Array:
-        """Caps scores, and masks keys that are padding, in the future or past the window."""
-        if self.softcap:
-            scores = self.softcap * jnp.tanh(scores / self.softcap)
-        return jnp.where(real & (distance >= 0) & (distance < self.window), scores, MASKED)
+    windows: tuple[int, ...]
+    softcap: float
+    dtype: Any
+    kernels: Kernels
 
 
 class Layout(Protocol):
     def positions(self) -> jax.Array:
-        """i32[P, S]."""
+        """i32[Z, T]."""
 
     def attend(
         self, query: jax.Array, key: jax.Array, value: jax.Array, cache: Any, reach: Reach
     ) -> tuple[jax.Array, Any]:
-        """Maps query[P, S, H, G, D] and key, value[P, S, H, D] to the output and a new cache."""
+        """Maps query[Z, T, H, G, D] and key, value[Z, T, H, D] to the output and a new cache."""
 
 
-@flax.struct.dataclass
-class Prefill:
-    """Prefixes alone, right-padded to `width`. The cache that comes out is [P, H, width, D]."""
+class Packed(NamedTuple):
+    """Whole contexts, for scoring and for prefill. The keys and values come out as the cache."""
 
-    length: jax.Array
-    width: int = flax.struct.field(pytree_node=False)
+    segments: Segments
 
     def positions(self) -> jax.Array:
-        return jnp.broadcast_to(jnp.arange(self.width), (len(self.length), self.width))
+        return self.segments.positions
 
     def attend(
         self, query: jax.Array, key: jax.Array, value: jax.Array, cache: None, reach: Reach
     ) -> tuple[jax.Array, KeyValues]:
-        key, value = (x.swapaxes(1, 2).astype(reach.dtype) for x in (key, value))
-        index = jnp.arange(self.width)
-        scores = einsum("pthgd,phkd->phgtk", query, key, reach.dtype)
-        weights = jax.nn.softmax(reach.weigh(scores, index[:, None] - index))
-        return einsum("phgtk,phkd->pthgd", weights, value, reach.dtype), (key, value)
-
-
-@flax.struct.dataclass
-class Branches:
-    """A prefix, then `rows` continuations of `width` tokens. Gradients flow into the one prefix."""
-
-    prefix: Prefill
-    rows: int = flax.struct.field(pytree_node=False)
-    width: int = flax.struct.field(pytree_node=False)
-
-    def positions(self) -> jax.Array:
-        own = self.prefix.length[:, None] + jnp.tile(jnp.arange(self.width), self.rows)
-        return jnp.concatenate([self.prefix.positions(), own], axis=1)
-
-    def attend(
-        self, query: jax.Array, key: jax.Array, value: jax.Array, cache: None, reach: Reach
-    ) -> tuple[jax.Array, None]:
-        cut = self.prefix.width
-        head, shared = self.prefix.attend(query[:, :cut], key[:, :cut], value[:, :cut], None, reach)
-        query, key, value = (
-            x[:, cut:].reshape(len(x), self.rows, self.width, *x.shape[2:])
-            for x in (query, key, value)
+        output = packed_attention(
+            *(query, key, value, self.segments, reach.window),
+            windows=reach.windows,
+            softcap=reach.softcap,
+            dtype=reach.dtype,
+            implementation=reach.kernels.packed,
         )
-        own = key.swapaxes(2, 3), value.swapaxes(2, 3)
-        offsets = jnp.arange(self.width)[None, None]
-        tail = _attend_rows(query, offsets, shared, self.prefix.length, own, reach)
-        return jnp.concatenate([head, tail.reshape(len(head), -1, *head.shape[2:])], axis=1), None
+        return output, (key.astype(reach.dtype), value.astype(reach.dtype))
+
+
+class Pools(NamedTuple):
+    """A layer's cache: pages [Z, pages, H, page size, D] of the prompts, and of the rows."""
+
+    shared: KeyValues
+    own: KeyValues
 
 
 @flax.struct.dataclass
 class Decode:
-    """One token for each row, `offset` [P, R] tokens past its prefix.
+    """One token for each of S slots, under P prompts with up to R rows each.
 
-    The cache is the prefix's keys and values, then the rows' own as [P, R, H, capacity, D].
+    Attributes:
+        active: bool[Z, S].
+        length: i32[Z, S], the row's own tokens that are in the cache already.
+        pages: i32[Z, S, M].
+        seat: i32[Z, S], the row's place in `members`, as p * R + r.
+        members: i32[Z, P, R], slots. An unused entry may name any.
+        prefix_length: i32[Z, P].
+        prefix_pages: i32[Z, P, M].
     """
 
-    prefix_length: jax.Array
-    offset: jax.Array
+    active: Any
+    length: Any
+    pages: Any
+    seat: Any
+    members: Any
+    prefix_length: Any
+    prefix_pages: Any
 
     def positions(self) -> jax.Array:
-        return self.prefix_length[:, None] + self.offset
+        return _pick(self.prefix_length, self.seat // self.members.shape[-1]) + self.length
 
     def attend(
-        self,
-        query: jax.Array,
-        key: jax.Array,
-        value: jax.Array,
-        cache: tuple[KeyValues, KeyValues],
-        reach: Reach,
-    ) -> tuple[jax.Array, tuple[KeyValues, KeyValues]]:
-        @jax.vmap
-        @jax.vmap
-        def write(stored: jax.Array, new: jax.Array, offset: jax.Array) -> jax.Array:
-            return jax.lax.dynamic_update_index_in_dim(stored, new.astype(stored.dtype), offset, 1)
+        self, query: jax.Array, key: jax.Array, value: jax.Array, cache: Pools, reach: Reach
+    ) -> tuple[jax.Array, Pools]:
+        size, group = cache.own[0].shape[3], query.shape[3]
+        page = jnp.take_along_axis(self.pages, self.length[..., None] // size, -1, mode="clip")
+        places = jnp.where(self.active, page[..., 0] * size + self.length % size, -1)
+        own = write_pages(cache.own[0], key, places), write_pages(cache.own[1], value, places)
+        settings = reach.softcap, reach.kernels.paged
 
-        shared, (keys, values) = cache
-        own = write(keys, key, self.offset), write(values, value, self.offset)
-        offsets = self.offset[..., None]
-        output = _attend_rows(query[:, :, None], offsets, shared, self.prefix_length, own, reach)
-        return output[:, :, 0], (shared, own)
+        first = jnp.repeat((self.length + 1 - reach.window)[..., None], group, -1)
+        extent = Extent(self.pages, jnp.where(self.active, self.length + 1, 0), first)
+        near = paged_attention(query, *own, extent, *settings)
+
+        first = jnp.repeat(_pick(self.positions() + 1 - reach.window, self.members), group, -1)
+        extent = Extent(self.prefix_pages, self.prefix_length, first)
+        together = _pick(query, self.members).swapaxes(2, 3)
+        together = together.reshape(*together.shape[:3], -1, query.shape[-1])
+        far = paged_attention(together, *cache.shared, extent, *settings)
+
+        def by_slot(x: jax.Array) -> jax.Array:
+            rows = x.reshape(*x.shape[:3], -1, group, *x.shape[4:]).swapaxes(2, 3)
+            return _pick(rows.reshape(len(x), -1, *rows.shape[3:]), self.seat)
+
+        return near.merged(Partial(*map(by_slot, far))), Pools(cache.shared, own)
 
 
-def _attend_rows(
-    query: jax.Array,
-    offsets: jax.Array,
-    shared: KeyValues,
-    prefix_length: jax.Array,
-    own: KeyValues,
-    reach: Reach,
-) -> jax.Array:
-    """One softmax over the prefix and a row's own keys, for query[P, R, T, H, G, D].
-
-    The two parts keep separate layouts, in which their products need no transposes, and meet only
-    in the softmax's peak and total.
-    """
-    length = prefix_length[:, None, None, None, None, None]
-    index = jnp.arange(shared[0].shape[2])
-    far = einsum("prthgd,phkd->phrtgk", query, shared[0], reach.dtype)
-    far = reach.weigh(far, length + offsets[:, None, :, :, None, None] - index, index < length)
-    near = einsum("prthgd,prhkd->prhtgk", query, own[0], reach.dtype)
-    near = reach.weigh(near, offsets[:, :, None, :, None, None] - jnp.arange(own[0].shape[3]))
-
-    peak = jax.lax.stop_gradient(jnp.maximum(far.max(-1).swapaxes(1, 2), near.max(-1)))[..., None]
-    far, near = jnp.exp(far - peak.swapaxes(1, 2)), jnp.exp(near - peak)
-    total = far.sum(-1).swapaxes(1, 2) + near.sum(-1)
-    output = einsum("phrtgk,phkd->phrtgd", far, shared[1], reach.dtype).swapaxes(1, 2)
-    output += einsum("prhtgk,prhkd->prhtgd", near, own[1], reach.dtype)
-    return (output / total[..., None]).swapaxes(2, 3)
+@jax.vmap
+def _pick(x: jax.Array, indices: jax.Array) -> jax.Array:
+    """Indexes within each shard, which moves nothing between devices."""
+    return x[indices]

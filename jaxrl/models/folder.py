@@ -1,10 +1,12 @@
 """Model folders in the Hugging Face layout: finding, reading and writing them."""
 
+import contextlib
 import functools
 import json
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from jaxrl.errors import JaxrlError, unknown
-from jaxrl.models import weights
+from jaxrl.models import lora, weights
 from jaxrl.models.architecture import read_architecture
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer
@@ -40,6 +42,8 @@ class ModelFolder:
     def __init__(self, path: str | os.PathLike[str]):
         self.path = Path(path).expanduser()
         self._hub_name = None
+        if self.path.name == "config.json" and self.path.is_file():
+            self.path = self.path.parent
         if not self.path.is_dir():
             if not is_hub_name(str(path)):
                 raise JaxrlError(
@@ -67,26 +71,19 @@ class ModelFolder:
 
     def copy_description(self, destination: Path) -> None:
         destination.mkdir(parents=True, exist_ok=True)
-        for name in _DESCRIPTION_FILES:
+        for name in (*_DESCRIPTION_FILES, lora.CONFIG_FILE):
             (destination / name).unlink(missing_ok=True)
         for name, content in self._description.items():
             (destination / name).write_bytes(content)
 
     def export(self, params: Params, output: Path, dtype: str = "float32") -> None:
         """Writes this model with other weights. The folder appears whole or not at all."""
-        if dtype not in ("float32", "bfloat16"):
-            raise unknown("dtype", dtype, ["float32", "bfloat16"])
-        if output.exists() and (output.is_file() or any(output.iterdir())):
-            raise JaxrlError(f"{output} is not empty. Remove it, or export to another folder.")
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=output.parent) as scratch:
-            staged = Path(scratch) / "model"
+        with export_folder(output, dtype) as staged:
             self.copy_description(staged)
             stated = [key for key in ("dtype", "torch_dtype") if key in self.config]
             config = self.config | dict.fromkeys(stated, dtype)
             (staged / "config.json").write_text(json.dumps(config, indent=2) + "\n")
             weights.save_weights(staged, params, jnp.dtype(dtype))
-            staged.replace(output)
 
     def _download(self, files: list[str]) -> Path:
         import huggingface_hub
@@ -100,6 +97,20 @@ class ModelFolder:
                 f"'{name}' is not a folder here, and Hugging Face did not supply it ({cause}). "
                 "Check the name. For a gated model, run `hf auth login` or set HF_TOKEN."
             ) from error
+
+
+@contextlib.contextmanager
+def export_folder(output: Path, dtype: str) -> Iterator[Path]:
+    """Yields a folder to fill, which then appears as `output`."""
+    if dtype not in ("float32", "bfloat16"):
+        raise unknown("dtype", dtype, ["float32", "bfloat16"])
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        raise JaxrlError(f"{output} is not empty. Remove it, or export to another folder.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=output.parent) as scratch:
+        (staged := Path(scratch) / "model").mkdir()
+        yield staged
+        staged.replace(output)
 
 
 def is_hub_name(path: str) -> bool:

@@ -1,5 +1,6 @@
 """The transformer. Parameters have the names and [out, in] shapes of Hugging Face checkpoints."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.kernels.choice import Kernels
+from jaxrl.kernels.packed import NO_WINDOW, Segments
 from jaxrl.kernels.products import project
 from jaxrl.kernels.softmax_tiles import Head
 from jaxrl.models.architecture import Architecture
-from jaxrl.models.attention import Layout, Prefill, Reach
+from jaxrl.models.attention import Layout, Packed, Reach
+from jaxrl.models.lora import Lora
 from jaxrl.models.rotary import rotate
 from jaxrl.runtime.mesh import ROWS, constrain
 
@@ -23,7 +27,16 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
 }
-_NO_WINDOW = 2**30
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    """What the modules inside a transformer need to know of it."""
+
+    architecture: Architecture
+    dtype: Any
+    kernels: Kernels
+    lora: Lora | None
 
 
 class Matrix(nn.Module):
@@ -38,14 +51,17 @@ class Matrix(nn.Module):
 
 class Linear(nn.Module):
     features: int
-    architecture: Architecture
-    dtype: Any
+    build: Build
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         initial = nn.initializers.normal(0.5 * x.shape[-1] ** -0.5)
-        y = project(x, self.param("weight", initial, (self.features, x.shape[-1])), self.dtype)
-        if self.name in self.architecture.biased:
+        dtype, lora = self.build.dtype, self.build.lora
+        y = project(x, self.param("weight", initial, (self.features, x.shape[-1])), dtype)
+        if lora and self.has_variable("adapter", "lora_A"):
+            down, up = (self.variables["adapter"][name] for name in ("lora_A", "lora_B"))
+            y += project(lora.scale * project(x, down, dtype), up, dtype)
+        if self.name in self.build.architecture.biased:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
         return y
 
@@ -61,17 +77,16 @@ class Norm(nn.Module):
 
 
 class Attention(nn.Module):
-    architecture: Architecture
-    dtype: Any
+    build: Build
 
     @nn.compact
     def __call__(
         self, x: jax.Array, layout: Layout, rotation: jax.Array, window: Any, cache: Any
     ) -> tuple[jax.Array, Any]:
-        arch = self.architecture
+        build, arch = self.build, self.build.architecture
 
         def heads(name: str, count: int) -> jax.Array:
-            y = Linear(count * arch.head_dim, arch, self.dtype, name=name)(x)
+            y = Linear(count * arch.head_dim, build, name=name)(x)
             return y.reshape(*x.shape[:2], count, arch.head_dim)
 
         query = heads("q_proj", arch.heads)
@@ -80,39 +95,36 @@ class Attention(nn.Module):
             query, key = Norm(arch, name="q_norm")(query), Norm(arch, name="k_norm")(key)
         query = rotate(query, rotation) * arch.query_scale
         query = query.reshape(*x.shape[:2], arch.kv_heads, -1, arch.head_dim)
-        reach = Reach(window, arch.attention_softcap, self.dtype)
+        windows = tuple(sorted(set(arch.windows)))
+        reach = Reach(window, windows, arch.attention_softcap, build.dtype, build.kernels)
         mixed, cache = layout.attend(query, rotate(key, rotation), value, cache, reach)
-        output = Linear(arch.width, arch, self.dtype, name="o_proj")
+        output = Linear(arch.width, build, name="o_proj")
         return output(mixed.reshape(*x.shape[:2], -1)), cache
 
 
 class Mlp(nn.Module):
-    architecture: Architecture
-    dtype: Any
+    build: Build
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        arch = self.architecture
-        linear = functools.partial(Linear, architecture=arch, dtype=self.dtype)
+        arch, linear = self.build.architecture, functools.partial(Linear, build=self.build)
         gate = _ACTIVATIONS[arch.activation](linear(arch.mlp_width, name="gate_proj")(x))
         inner = gate * linear(arch.mlp_width, name="up_proj")(x)
         return linear(arch.width, name="down_proj")(inner)
 
 
 class Layer(nn.Module):
-    architecture: Architecture
-    dtype: Any
+    build: Build
 
     @nn.compact
     def __call__(
         self, x: jax.Array, layout: Layout, rotations: jax.Array, window: Any, cache: Any
     ) -> tuple[jax.Array, Any]:
-        arch = self.architecture
-        norm = functools.partial(Norm, arch)
-        mlp = Mlp(arch, self.dtype, name="mlp")
+        arch = self.build.architecture
+        norm, mlp = functools.partial(Norm, arch), Mlp(self.build, name="mlp")
         x = constrain(x, ROWS)
-        rotation = jnp.where(window < _NO_WINDOW, rotations[1], rotations[0])
-        mixed, cache = Attention(arch, self.dtype, name="self_attn")(
+        rotation = jnp.where(window < NO_WINDOW, rotations[1], rotations[0])
+        mixed, cache = Attention(self.build, name="self_attn")(
             norm(name="input_layernorm")(x), layout, rotation, window, cache
         )
         if not arch.output_norms:
@@ -124,10 +136,11 @@ class Layer(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Maps tokens[P, S] to hidden states[P, S, width], and each layer's cache to a new one.
+    """Maps tokens[Z, T] to hidden states[Z, T, width], and each layer's cache to a new one.
 
     Attributes:
         dtype: Of the products. Weights, the residual stream, norms and softmaxes stay float32.
+        lora: Applies when the parameters have an adapter.
         remat: Recomputes each layer in the backward pass, trading time for memory.
         unrolled: Takes `unroll`ed parameters and a list of caches. Otherwise the layers are
             stacked and scanned, which compiles faster but copies each one's weights and cache.
@@ -135,6 +148,8 @@ class Transformer(nn.Module):
 
     architecture: Architecture
     dtype: Any = jnp.float32
+    kernels: Kernels = Kernels()
+    lora: Lora | None = None
     remat: bool = False
     unrolled: bool = False
 
@@ -143,40 +158,51 @@ class Transformer(nn.Module):
         self, tokens: jax.Array, layout: Layout, caches: Any = None
     ) -> tuple[jax.Array, Any]:
         arch = self.architecture
+        build = Build(arch, self.dtype, self.kernels, self.lora)
         embeddings = Matrix(arch.vocabulary, arch.width, name="embed_tokens")()
         if not arch.tied:
             Matrix(arch.vocabulary, arch.width, name="lm_head")()
         x = embeddings[tokens].astype(jnp.float32) * arch.embedding_scale
         positions = layout.positions()
         rotations = jnp.stack([arch.rotary.table(positions), arch.local_rotary.table(positions)])
-        windows = np.array([window or _NO_WINDOW for window in arch.windows], np.int32)
+        windows = np.array([window or NO_WINDOW for window in arch.windows], np.int32)
         if self.unrolled:
             caches = list(caches)
             for index, window in enumerate(windows):
-                layer = Layer(arch, self.dtype, name=f"layers_{index}")
+                layer = Layer(build, name=f"layers_{index}")
                 x, caches[index] = layer(x, layout, rotations, window, caches[index])
         else:
             # Even without `remat`, only the projections are kept: the rest is cheap to redo.
             kept = None if self.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
             stack = nn.scan(
                 nn.remat(Layer, prevent_cse=False, policy=kept),
-                variable_axes={"params": 0},
+                variable_axes={"params": 0, "adapter": 0},
                 split_rngs={"params": True},
                 in_axes=(nn.broadcast, nn.broadcast, 0, 0),
             )
-            x, caches = stack(arch, self.dtype, name="layers")(
-                x, layout, rotations, windows, caches
-            )
+            x, caches = stack(build, name="layers")(x, layout, rotations, windows, caches)
         return Norm(arch, name="norm")(x), caches
 
     @nn.nowrap
     def initial_params(self, key: jax.Array) -> Params:
-        layout = Prefill(jnp.ones(1, jnp.int32), width=1)
-        return dict(self.init(key, jnp.zeros((1, 1), jnp.int32), layout)["params"])
+        zero, plain = jnp.zeros((1, 1), jnp.int32), self.clone(kernels=Kernels())
+        return dict(plain.init(key, zero, Packed(Segments(zero, zero, zero, 1, 1)))["params"])
 
     @nn.nowrap
     def shapes(self) -> Params:
-        return jax.eval_shape(lambda: self.initial_params(jax.random.key(0)))
+        return jax.tree.map(lambda leaf: leaf, _shapes(self.architecture))
+
+    @nn.nowrap
+    def split_shapes(self) -> tuple[Params, Params]:
+        """Of the parameters that are trained, and of those that are not."""
+        base, lora = self.shapes(), self.lora
+        if lora is None:
+            return base, {}
+        return jax.eval_shape(lambda: lora.initial(base, jax.random.key(0))), base
+
+    @nn.nowrap
+    def merged(self, params: Params) -> Params:
+        return self.lora.merged(params) if self.lora else params
 
     @nn.nowrap
     def head(self, temperature: float) -> Head:
@@ -184,11 +210,19 @@ class Transformer(nn.Module):
         return Head(temperature or 1.0, self.architecture.logit_softcap, self.dtype)
 
 
+@functools.cache
+def _shapes(architecture: Architecture) -> Params:
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        return jax.eval_shape(lambda: Transformer(architecture).initial_params(jax.random.key(0)))
+
+
 def run(
     network: Transformer, params: Params, tokens: jax.Array, layout: Layout, caches: Any = None
 ) -> Any:
     """Applies the network, returning hidden states and caches."""
-    return network.apply({"params": params}, tokens, layout, caches)
+    base = {name: value for name, value in params.items() if name != "adapter"}
+    variables = {"params": base, "adapter": params.get("adapter", {})}
+    return network.apply(variables, tokens, layout, caches)
 
 
 def output_matrix(params: Params) -> jax.Array:

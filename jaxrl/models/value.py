@@ -23,15 +23,16 @@ class ValueHead(nn.Module):
 class ValueNetwork:
     """Two Flax modules. The body's parameters have the policy's names, and so its shardings."""
 
-    policy: Transformer
+    network: Transformer
 
     def start_from(self, params: Params) -> Params:
         body = {name: value for name, value in params.items() if name != "lm_head"}
-        head = ValueHead().init(jax.random.key(0), jnp.zeros(self.policy.architecture.width))
+        head = ValueHead().init(jax.random.key(0), jnp.zeros(self.network.architecture.width))
         return {"body": jax.tree.map(jnp.copy, body), "head": head["params"]}
 
-    def __call__(self, params: Params, block: Block) -> tuple[jax.Array]:
-        """f32[P, R, T]: the value of the context before each token."""
-        headless = dataclasses.replace(self.policy.architecture, tied=True)
-        hidden = hidden_states(self.policy.clone(architecture=headless), params["body"], block)
-        return (jnp.asarray(ValueHead().apply({"params": params["head"]}, hidden)),)
+    def __call__(self, params: Params, frozen: Params, block: Block) -> tuple[jax.Array]:
+        """The value of the context before each token."""
+        headless = dataclasses.replace(self.network.architecture, tied=True)
+        body = self.network.clone(architecture=headless)
+        hidden = hidden_states(body, frozen | params["body"], block)
+        return (block.by_row(jnp.asarray(ValueHead().apply({"params": params["head"]}, hidden))),)

@@ -1,6 +1,6 @@
 """How a batch becomes a loss: per-token terms, and a normalizer that weighs the tokens."""
 
-from jaxrl.objectives import normalizers, terms, value
+from jaxrl.objectives import corrections, normalizers, terms, value
 from jaxrl.pieces import Library
 
 TERMS: Library = {
@@ -15,4 +15,5 @@ NORMALIZERS = {
     "seq_mean_token_sum": normalizers.seq_mean_token_sum,
     "fixed_length": normalizers.fixed_length,
 }
+CORRECTIONS: Library = {"truncated_is": corrections.truncated_is, "none": corrections.none}
 VALUE_LOSSES = {"clipped_value": value.clipped_value}

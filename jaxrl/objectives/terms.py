@@ -12,7 +12,7 @@ from jaxrl.pieces import piece
 Term = tuple[jax.Array, dict[str, jax.Array]]
 
 # exp() of a log-ratio stays far from float32's limit, and so does its gradient.
-_LOG_RATIO_LIMIT = 20.0
+LOG_RATIO_LIMIT = 20.0
 
 
 class Tokens(NamedTuple):
@@ -21,7 +21,8 @@ class Tokens(NamedTuple):
     Attributes:
         logp: Under the weights being trained. It and `entropy` carry gradients.
         mask: Which tokens the term applies to. The others' losses are dropped.
-        columns: The batch's columns. "old_logp" is always among them.
+        columns: The batch's columns. "old_logp" is always among them. Sampled rows also have
+            "behavior_logp", and "staleness": how many steps ago each token was sampled.
     """
 
     logp: jax.Array
@@ -32,7 +33,7 @@ class Tokens(NamedTuple):
 
 def log_ratio(logp: jax.Array, other: jax.Array) -> jax.Array:
     chex.assert_equal_shape([logp, other])
-    return jnp.clip(logp - other, -_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT)
+    return jnp.clip(logp - other, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT)
 
 
 def kl_estimate(logp: jax.Array, reference: jax.Array, estimator: str) -> jax.Array:

@@ -3,6 +3,7 @@
 from jaxrl.rewards.automatic import automatic
 from jaxrl.rewards.knights_knaves import knights_knaves
 from jaxrl.rewards.maths import boxed, math_correct
+from jaxrl.rewards.programs import program_score
 from jaxrl.rewards.text import exact_match, final_answer_match, integer_match
 
 __all__ = ["exact_match", "knights_knaves", "math_correct"]
@@ -15,4 +16,5 @@ REWARDS = {
     "integer": integer_match,
     "knights_knaves": knights_knaves,
     "math": math_correct,
+    "program_score": program_score,
 }

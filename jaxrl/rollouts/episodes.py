@@ -13,40 +13,41 @@ from jaxrl.problem import Problem
 from jaxrl.rollouts.toolkit import Toolkit
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Sampler
+from jaxrl.sampling.turns import Completion
 
 
 @dataclasses.dataclass(frozen=True)
 class Actor:
-    """The policy at one step, how it is to be sampled, and the tools that it may call."""
+    """The policy after `version` steps, how it is to be sampled, and the tools that it may call."""
 
     sampler: Sampler
     params: Params
     decoding: Decoding
     group: int
     tools: Toolkit | None = None
+    version: int = 0
+
+    @property
+    def turn_decoding(self) -> Decoding:
+        """`decoding`, with a stop at the end of each tool call."""
+        calls = self.tools.format.stop_strings if self.tools else ()
+        stops = (*self.decoding.stop_strings, *calls)
+        return dataclasses.replace(self.decoding, stop_strings=stops)
+
+
+def episode_of(prompt: Prompt, group: int, row: Completion) -> Episode:
+    assert row.finish is not None
+    calls = row.calls if row.partner else None
+    return Episode(prompt, group, row.spans, row.text, row.finish, calls=calls)
 
 
 def sample(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """A group of episodes for each prompt. With no tools, each has one turn."""
-    rows = range(len(prompts) * actor.group)
-    decoding, sessions = actor.decoding, None
-    if actor.tools:
-        stops = (*decoding.stop_strings, *actor.tools.format.stop_strings)
-        decoding = dataclasses.replace(decoding, stop_strings=stops)
-        sessions = [actor.tools.session() for _ in rows]
-    ids = [prompt.ids for prompt in prompts]
-    written = actor.sampler.generate(actor.params, ids, actor.group, decoding, key, sessions)
-    return [
-        Episode(
-            prompts[row // actor.group],
-            row // actor.group,
-            done.spans,
-            done.text,
-            done.finish,
-            calls=sessions[row].calls if sessions else None,
-        )
-        for row, done in enumerate(written)
-    ]
+    ids, size = [prompt.ids for prompt in prompts], actor.group
+    rows = actor.sampler.generate(
+        actor.params, ids, size, actor.turn_decoding, key, actor.tools, actor.version
+    )
+    return [episode_of(prompts[n // size], n // size, row) for n, row in enumerate(rows)]
 
 
 def worked_solution(problem: Problem) -> str:

@@ -1,14 +1,16 @@
-"""A run's tools, and one episode's use of them."""
+"""A run's tools, and its answers to the turns that call them."""
 
 import bisect
 import concurrent.futures
 import dataclasses
+import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from jaxrl.episode import Call, Finish
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.rollouts.formats import Format, Request
+from jaxrl.sampling.turns import Completion, Reply
 from jaxrl.tools import SandboxError
 from jaxrl.tools.functions import Tool
 
@@ -35,8 +37,21 @@ class Toolkit:
     episode_seconds: float = 60.0
     reply_characters: int = 400
 
-    def session(self) -> "Session":
-        return Session(self)
+    def respond(self, completion: Completion) -> Finish | Callable[[], Reply]:
+        """Answers an episode's last turn, as the sampler's `Partner`."""
+        turn = completion.spans[-1]
+        if not (requests := self.format.requests(turn.text)[:_CALLS_PER_TURN]):
+            return Finish.STOPPED
+        seconds = self.episode_seconds - sum(call.seconds for call in completion.calls)
+        if turn.turn == self.turns or seconds <= 0:
+            return Finish.UNFINISHED
+
+        def characters(tokens: int) -> int:
+            return len(self.tokenizer.decode(turn.ids[: tokens + 1]))
+
+        start, tokens = len(completion.ids) - len(turn.ids), range(len(turn.ids))
+        places = [start + bisect.bisect_right(tokens, r.offset, key=characters) for r in requests]
+        return functools.partial(self._reply, requests, places, seconds)
 
     def call(self, request: Request, seconds: float) -> tuple[bool, str, float]:
         """Whether it worked, a short reply either way, and the seconds that it ran for."""
@@ -62,40 +77,16 @@ class Toolkit:
     def call_all(self, requests: Sequence[Request]) -> list[tuple[bool, str, float]]:
         return list(_THREADS.map(lambda request: self.call(request, self.call_seconds), requests))
 
-
-class Session:
-    """Answers one episode's turns, as the sampler's `Partner`."""
-
-    def __init__(self, toolkit: Toolkit):
-        self._kit, self._turns, self._seconds = toolkit, 0, toolkit.episode_seconds
-        self.calls: list[Call] = []
-
-    def respond(
-        self, ids: Sequence[int], text: str, start: int
-    ) -> Finish | concurrent.futures.Future[list[int] | None]:
-        if not (requests := self._kit.format.requests(text)[:_CALLS_PER_TURN]):
-            return Finish.STOPPED
-        if self._turns == self._kit.turns or self._seconds <= 0:
-            return Finish.UNFINISHED
-        self._turns += 1
-
-        def characters(tokens: int) -> int:
-            return len(self._kit.tokenizer.decode(ids[: tokens + 1]))
-
-        places = [bisect.bisect_right(range(len(ids)), r.offset, key=characters) for r in requests]
-        return _THREADS.submit(self._reply, requests, [start + place for place in places])
-
-    def _reply(self, requests: Sequence[Request], positions: Sequence[int]) -> list[int] | None:
-        outputs = []
-        for request, position in zip(requests, positions, strict=True):
+    def _reply(self, requests: Sequence[Request], places: Sequence[int], seconds: float) -> Reply:
+        outputs: list[str] = []
+        calls: list[Call] = []
+        for request, place in zip(requests, places, strict=True):
             try:
-                ok, output, took = self._kit.call(
-                    request, min(self._kit.call_seconds, self._seconds)
-                )
+                ok, output, took = self.call(request, min(self.call_seconds, seconds))
             except SandboxError:
-                return None
-            self._seconds -= took
+                return Reply(None, calls)
+            seconds -= took
             lines = len(str(request.arguments.get("code", "")).splitlines())
-            self.calls.append(Call(ok, position, lines))
+            calls.append(Call(ok, place, lines, took))
             outputs.append(output)
-        return self._kit.format.reply_ids(outputs)
+        return Reply(self.format.reply_ids(outputs), calls)

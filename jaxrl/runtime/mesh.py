@@ -1,5 +1,7 @@
 """The one (data, fsdp, tensor) mesh, and where each array lives on it."""
 
+import contextlib
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -13,6 +15,8 @@ from jaxrl.errors import JaxrlError
 
 AXES = ("data", "fsdp", "tensor")
 ROWS = ("data", "fsdp")
+# Auto axes let pieces be written with no knowledge of sharding.
+_AUTO = (AxisType.Auto,) * len(AXES)
 
 # A parameter's path -> the axes of its last dimensions. Matrices are [out, in]. Optimizer state
 # and the reference hold the same paths, so this one table places them too.
@@ -22,19 +26,50 @@ _RULES: tuple[tuple[str, tuple[str, ...]], ...] = (
 )
 
 
-def make_mesh(data: int = 1, fsdp: int = -1, tensor: int = 1) -> Mesh:
-    """Arranges all devices. One size may be -1, to take the devices that remain."""
-    sizes, devices = [data, fsdp, tensor], jax.device_count()
+def make_mesh(
+    data: int = 1, fsdp: int = -1, tensor: int = 1, devices: Sequence[Any] | None = None
+) -> Mesh:
+    """Arranges the devices, by default all. One size may be -1, to take those that remain."""
+    devices = devices or jax.devices()
+    sizes, count = [data, fsdp, tensor], len(devices)
     if sizes.count(-1) == 1 and 0 not in sizes:
-        sizes[sizes.index(-1)] = max(devices // -math.prod(sizes), 1)
-    if min(sizes) < 1 or math.prod(sizes) != devices:
+        sizes[sizes.index(-1)] = max(count // -math.prod(sizes), 1)
+    if min(sizes) < 1 or math.prod(sizes) != count:
         raise JaxrlError(
             f"The mesh mesh.data={data} x mesh.fsdp={fsdp} x mesh.tensor={tensor} does not fit the "
-            f"{devices} {jax.default_backend()} device(s) here. The sizes must multiply to "
-            f"{devices}; one of them may be -1, to take what remains."
+            f"{count} {devices[0].platform} device(s) here. The sizes must multiply to "
+            f"{count}; one of them may be -1, to take what remains."
         )
-    # Auto axes let pieces be written with no knowledge of sharding.
-    return jax.make_mesh(sizes, AXES, axis_types=(AxisType.Auto,) * len(AXES))
+    if devices[0].platform == "tpu":
+        # Follows the chips' links where they form a whole box.
+        with contextlib.suppress(AssertionError, NotImplementedError, ValueError):
+            devices = list(jax.make_mesh(sizes, AXES, _AUTO, devices=devices).devices.flat)
+    return reshaped(devices, sizes)
+
+
+def reshaped(devices: Sequence[Any], sizes: Sequence[int]) -> Mesh:
+    """A mesh that keeps the devices' order."""
+    return Mesh(np.array(devices).reshape(sizes), AXES, axis_types=_AUTO)
+
+
+def set_aside(devices: Sequence[Any], count: int) -> tuple[list[Any], list[Any]]:
+    """The devices that remain, and the last `count` of each host's."""
+    by_host: dict[int, list[Any]] = {}
+    for device in devices:
+        by_host.setdefault(device.process_index, []).append(device)
+    if count >= (fewest := min(map(len, by_host.values()))):
+        raise JaxrlError(
+            f"sampler.devices={count} leaves the learner none of a host's {fewest} device(s). "
+            "Lower it, or set it to 0 to have them share."
+        )
+    aside = [device for own in by_host.values() for device in own[len(own) - count :]]
+    return [device for device in devices if device not in aside], aside
+
+
+def platform(mesh: Mesh) -> str:
+    """One of "cpu", "gpu" and "tpu"."""
+    name = mesh.devices.flat[0].platform
+    return name if name in ("cpu", "tpu") else "gpu"
 
 
 def row_shards(mesh: Mesh | AbstractMesh) -> int:
@@ -67,19 +102,64 @@ def shardings(mesh: Mesh, tree: Any, *, fsdp: bool = True) -> Any:
     return jax.tree.map_with_path(place, tree)
 
 
-def abstract(mesh: Mesh, tree: Any) -> Any:
+def abstract(mesh: Mesh, tree: Any, *, fsdp: bool = True) -> Any:
     """The shape, type and sharding of each leaf, without the data."""
-    return jax.tree.map(
-        lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-        tree,
-        shardings(mesh, tree),
-    )
+    return jax.tree.map(_described, tree, shardings(mesh, tree, fsdp=fsdp))
+
+
+def abstract_rows(mesh: Mesh, tree: Any) -> Any:
+    """What `shard_rows` would return, without the data."""
+    return jax.tree.map(lambda x: _described(x, _by_rows(mesh, x)), tree)
+
+
+def device_bytes(tree: Any) -> int:
+    """What one device holds of some arrays, real or abstract."""
+    leaves = jax.tree.leaves(tree)
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
 
 
 def shard_rows(mesh: Mesh, tree: Any) -> Any:
-    """Puts host arrays on the mesh, split along their first dimension."""
-    placed = jax.tree.map(lambda x: NamedSharding(mesh, fitted(mesh, np.shape(x), [ROWS])), tree)
-    return jax.device_put(tree, placed)
+    """Puts host arrays, the same on every host, on the mesh, split along their first dimension."""
+    places = jax.tree.map(functools.partial(_by_rows, mesh), tree)
+    return put(tree, places)
+
+
+def put(tree: Any, places: Any) -> Any:
+    """As `device_put`, which on several hosts would send every array round to compare it."""
+    if jax.process_count() == 1:
+        return jax.device_put(tree, places)
+
+    def own_parts(x: Any, place: NamedSharding) -> jax.Array:
+        return jax.make_array_from_callback(np.shape(x), place, np.asarray(x).__getitem__)
+
+    return jax.tree.map(own_parts, tree, places)
+
+
+def moved(params: Any, mesh: Mesh) -> Any:
+    """Parameters from another mesh, on this one."""
+    places, home = shardings(mesh, params), jax.tree.leaves(params)[0].sharding.mesh
+    if jax.process_count() == 1 or platform(mesh) != "cpu":
+        with jax.set_mesh(None):
+            return jax.device_put(params, places)
+    # CPU hosts have no transfer between meshes, so an array at a time is made whole on each.
+    with jax.set_mesh(home):
+        return jax.tree.map(lambda x, place: put(np.asarray(_whole(x)), place), params, places)
+
+
+def _by_rows(mesh: Mesh, x: Any) -> NamedSharding:
+    return NamedSharding(mesh, fitted(mesh, np.shape(x), [ROWS]))
+
+
+def _described(x: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
+
+
+def whole(tree: Any) -> Any:
+    """Under jit, gives every device all of each array, so that every host can read it."""
+    return jax.tree.map(constrain, tree)
+
+
+_whole = jax.jit(whole)
 
 
 def constrain(x: jax.Array, *axes: Any) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import resource
 import signal
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 
-def product_dtype(name: str) -> str:
+def product_dtype(name: str, platform: str = "") -> str:
     """Resolves "auto": bfloat16, except on a CPU that would have to emulate it."""
     import jax
 
@@ -20,7 +21,24 @@ def product_dtype(name: str) -> str:
         return name
     info = Path("/proc/cpuinfo")
     native = info.exists() and "avx512_bf16" in info.read_text()
-    return "bfloat16" if native or jax.default_backend() != "cpu" else "float32"
+    return "bfloat16" if native or (platform or jax.default_backend()) != "cpu" else "float32"
+
+
+def keep_compilations() -> None:
+    """Turns on JAX's persistent cache, unless the user has given it a folder or cannot write."""
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
+        return
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl"
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+            compilation_cache.reset_cache()
 
 
 def peak_rss_gib() -> float:
@@ -42,11 +60,12 @@ def _compilations() -> list[int]:
 
 
 class Meter:
-    """Wall-clock seconds and compilations since it was made, and seconds by phase."""
+    """Seconds and compilations since it was made, seconds by phase, and `flops` as told."""
 
     def __init__(self) -> None:
         self._started, self._compiled = time.perf_counter(), _compilations()[0]
         self._phases: dict[str, float] = {}
+        self.flops = 0.0
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:

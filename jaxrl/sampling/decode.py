@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
-import flax.struct
 import jax
 import jax.numpy as jnp
 
-from jaxrl.kernels.products import COMPILER_OPTIONS, project
-from jaxrl.kernels.softmax_tiles import MASKED
-from jaxrl.models.attention import Decode, Prefill
+from jaxrl.kernels.packed import Segments
+from jaxrl.kernels.paged import write_pages
+from jaxrl.kernels.products import compiled
+from jaxrl.kernels.sample import Draw, sample_tokens
+from jaxrl.models.attention import Decode, KeyValues, Packed, Pools
 from jaxrl.models.transformer import Params, Transformer, output_matrix, run
-from jaxrl.runtime.mesh import ROWS, constrain
-from jaxrl.sampling.draw import draw, truncate
+from jaxrl.runtime.mesh import ROWS, constrain, whole
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,117 +33,94 @@ class Decoding:
     stop_strings: tuple[str, ...] = ()
 
 
-@flax.struct.dataclass
-class Rows:
-    """The progress of R rows under each of P prompts. The host may edit it between dispatches.
+class Feed(NamedTuple):
+    """What the rows in [Z, S] slots bring to a dispatch.
 
     Attributes:
-        tokens: i32[P, R, 1 + max_new_tokens], the prompt's last token and then the completion.
-        logp: f32, of the same shape.
-        length: i32[P, R], the tokens in the completion. All before the last are in the cache.
-        given: i32[P, R]. Up to this length, tokens are read from `tokens` and not drawn: that is
-            how a tool's reply enters the cache, in the same steps in which other rows decode.
-        active: bool[P, R].
-        index: i32[P, R], which with the position keys a row's draws, wherever it is scheduled.
-        prefix_length: i32[P].
+        tokens: i32[Z, S, 1 + steps], beginning with the first token that is not in the cache.
+        given: How many of them are known, and so not drawn. That is how a tool's reply enters the
+            cache, in the same steps in which other rows decode.
+        limit: The length at which the row stops.
+        keys: u32[Z, S, 2]. With the position, this keys a row's draws wherever it is scheduled.
     """
+
+    tokens: Any
+    given: Any
+    limit: Any
+    keys: Any
+
+
+class Drawn(NamedTuple):
+    """A dispatch's `tokens` with the draws filled in, their log-probabilities, and the lengths."""
 
     tokens: Any
     logp: Any
     length: Any
-    given: Any
-    active: Any
-    index: Any
-    prefix_length: Any
 
 
-@functools.partial(jax.jit, static_argnames=("network", "rows", "capacity"))
+def placed(cache: Any) -> Any:
+    return jax.tree.map(lambda pool: constrain(pool, ROWS, None, "tensor"), cache)
+
+
+@functools.partial(compiled, static_argnames="network")
 def prefill(
-    network: Transformer,
-    params: Params,
-    prefix: jax.Array,
-    prefix_length: jax.Array,
-    rows: int,
-    capacity: int,
-) -> list[Any]:
-    """Each layer's cache: every prefix's keys and values once, and room for those of its rows."""
-    _, (keys, values) = run(network, params, prefix, Prefill(prefix_length, prefix.shape[1]))
-    layers, prompts, heads, _, features = keys.shape
-    empty = jnp.zeros((prompts, rows, heads, capacity, features), keys.dtype)
-    return [_placed(((keys[layer], values[layer]), (empty, empty))) for layer in range(layers)]
+    network: Transformer, params: Params, tokens: jax.Array, segments: Segments
+) -> KeyValues:
+    """The keys and values of a pack, as [layers, Z, T, H, D]."""
+    return run(network, params, tokens, Packed(segments))[1]
 
 
-def _placed(cache: Any) -> Any:
-    shared, own = cache
-    return (
-        tuple(constrain(x, ROWS, "tensor") for x in shared),
-        tuple(constrain(x, ROWS, None, "tensor") for x in own),
-    )
+@functools.partial(jax.jit, donate_argnames="pools")
+def store(pools: list[KeyValues], new: KeyValues, places: jax.Array) -> list[KeyValues]:
+    """Writes what `prefill` returned into each layer's pages."""
+    return [
+        placed(
+            tuple(write_pages(pool, x[layer], places) for pool, x in zip(pair, new, strict=True))
+        )
+        for layer, pair in enumerate(pools)
+    ]
 
 
-@functools.partial(
-    jax.jit,
-    static_argnames=("network", "decoding"),
-    donate_argnames="caches",
-    compiler_options=COMPILER_OPTIONS,
-)
+@functools.partial(compiled, static_argnames=("network", "decoding"), donate_argnames="caches")
 def decode(
     network: Transformer,
     decoding: Decoding,
     params: Params,
-    caches: list[Any],
-    rows: Rows,
-    key: jax.Array,
-    steps: int,
-) -> tuple[list[Any], Rows]:
-    """Extends the active rows until none is left, or for `steps` tokens."""
-    stop_ids = jnp.array(decoding.stop_ids, jnp.int32)
-    places = jnp.arange(rows.tokens.shape[-1])
+    caches: list[Pools],
+    layout: Decode,
+    feed: Feed,
+    floor: jax.Array,
+) -> tuple[list[Pools], Drawn]:
+    """Extends the active rows until `feed.tokens` is full, or only `floor` of them are left."""
+    head, stop_ids = network.head(decoding.temperature), jnp.array(decoding.stop_ids, jnp.int32)
+    draw = Draw(not decoding.temperature, decoding.top_k, decoding.top_p, decoding.stop_ids)
+    row_keys = jax.random.wrap_key_data(feed.keys.reshape(-1, 2), impl="threefry2x32")
 
-    def extend(carry: tuple[Any, list[Any], Rows]) -> tuple[Any, list[Any], Rows]:
-        step, caches, rows = carry
-        last = jnp.take_along_axis(rows.tokens, rows.length[..., None], axis=-1)[..., 0]
-        hidden, caches = run(network, params, last, Decode(rows.prefix_length, rows.length), caches)
-        products = project(hidden, output_matrix(params), network.dtype)
-        token, logp = _choose(
-            network.head(decoding.temperature).logits(products), decoding, rows, key
+    def extend(carry: Any) -> Any:
+        step, caches, active, (tokens, logp, length) = carry
+        now = dataclasses.replace(layout, active=active, length=length)
+        hidden, caches = run(network, params, tokens[..., step], now, caches)
+        keys = jax.vmap(jax.random.fold_in)(row_keys, length.ravel())
+        early = length.ravel() < decoding.min_new_tokens if decoding.min_new_tokens else None
+        chosen = sample_tokens(
+            *(hidden.reshape(len(keys), -1), output_matrix(params), keys, early),
+            *(head, draw, network.kernels.sample),
         )
-        length, drawing = rows.length + rows.active, rows.active & (rows.length >= rows.given)
-        stopped = drawing & jnp.isin(token, stop_ids)
-        written = drawing[..., None] & (places == length[..., None])
-        rows = dataclasses.replace(
-            rows,
-            tokens=jnp.where(written, token[..., None], rows.tokens),
-            logp=jnp.where(written, logp[..., None], rows.logp),
-            length=length,
-            active=rows.active & ~stopped & (length < decoding.max_new_tokens),
+        token, token_logp = (x.reshape(length.shape) for x in chosen)
+        step, length = step + 1, length + active
+        drawing = active & (step >= feed.given)
+        tokens = tokens.at[..., step].set(jnp.where(drawing, token, tokens[..., step]))
+        active &= ~(drawing & jnp.isin(token, stop_ids)) & (length < feed.limit)
+        return (
+            step,
+            placed(caches),
+            active,
+            Drawn(tokens, logp.at[..., step].set(token_logp), length),
         )
-        return step + 1, [_placed(cache) for cache in caches], rows
 
-    def unfinished(carry: tuple[Any, list[Any], Rows]) -> jax.Array:
-        return (carry[0] < steps) & carry[2].active.any()
+    def unfinished(carry: Any) -> jax.Array:
+        return (carry[0] + 1 < feed.tokens.shape[-1]) & (carry[2].sum() > floor)
 
-    _, caches, rows = jax.lax.while_loop(unfinished, extend, (0, caches, rows))
-    return caches, rows
-
-
-def _choose(
-    logits: jax.Array, decoding: Decoding, rows: Rows, key: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    allowed = logits
-    if decoding.min_new_tokens:
-        stops = jnp.isin(jnp.arange(logits.shape[-1]), jnp.array(decoding.stop_ids, jnp.int32))
-        early = rows.length[..., None] < decoding.min_new_tokens
-        allowed = jnp.where(early & stops, MASKED, logits)
-
-    @jax.vmap
-    @jax.vmap
-    def draw_row(logits: jax.Array, index: jax.Array, position: jax.Array) -> jax.Array:
-        return draw(jax.random.fold_in(jax.random.fold_in(key, index), position), logits)
-
-    if decoding.temperature:
-        token = draw_row(truncate(allowed, decoding.top_k, decoding.top_p), rows.index, rows.length)
-    else:
-        token = jnp.argmax(allowed, axis=-1)
-    picked = jnp.take_along_axis(logits, token[..., None], axis=-1)[..., 0]
-    return token, picked - jax.nn.logsumexp(logits, axis=-1)
+    start = Drawn(feed.tokens, jnp.zeros(feed.tokens.shape), layout.length)
+    _, caches, _, drawn = jax.lax.while_loop(unfinished, extend, (0, caches, layout.active, start))
+    return caches, whole(drawn)

@@ -1,29 +1,47 @@
-"""The host half of sampling: prompts go through the decoder in waves."""
+"""The sampler: from weights and prompts to completions."""
 
 import dataclasses
 import functools
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxrl.batch import bucket
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer, unroll
 from jaxrl.runtime import mesh as meshes
-from jaxrl.sampling.decode import Decoding, Rows, decode, prefill
+from jaxrl.sampling.decode import Decoding
+from jaxrl.sampling.geometry import Geometry
+from jaxrl.sampling.scheduler import Scheduler, Weights
 from jaxrl.sampling.turns import Completion, Partner, Turns
 
-# Stop strings span tokens, and replies come when they will. The host looks this often.
-_STEPS_BETWEEN_LOOKS = 8
+Group = Sequence[Completion]
 
 
-@functools.partial(jax.jit, static_argnames=("network", "mesh"))
-def _decoding_copy(network: Transformer, mesh: Mesh, params: Params) -> Params:
+@functools.partial(jax.jit, static_argnames="network")
+def cast(network: Transformer, params: Params) -> Params:
+    """Matrices in the dtype of the products, with any adapter merged in."""
+
+    def one(path: jax.tree_util.KeyPath, x: jax.Array) -> jax.Array:
+        matrix = x.ndim - (str(path[0]) == "['layers']") == 2
+        return x.astype(network.dtype) if matrix else x
+
+    return jax.tree.map_with_path(one, network.merged(params))
+
+
+@functools.partial(jax.jit, static_argnames=("network", "mesh", "gather"))
+def decoding_copy(network: Transformer, mesh: Mesh, gather: bool, params: Params) -> Params:
     """Casts and gathers the weights once, where decoding would do so at every token."""
-    cast = jax.tree.map(lambda x: x.astype(network.dtype) if x.ndim > 1 else x, unroll(params))
-    return jax.lax.with_sharding_constraint(cast, meshes.shardings(mesh, cast, fsdp=False))
+    unrolled = unroll(cast(network, params))
+    shardings = meshes.shardings(mesh, unrolled, fsdp=not gather)
+    return jax.lax.with_sharding_constraint(unrolled, shardings)
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _row_keys(key: jax.Array, count: int) -> jax.Array:
+    return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,13 +49,18 @@ class Sampler:
     """Samples completions.
 
     Attributes:
-        slots: How many rows decode at once, in whole groups. It bounds the cache's memory.
+        slots: How many rows decode at once, on each shard of rows.
+        paused: How many more may keep their cache while they wait for a reply, before new prompts
+            wait too.
+        gather: Whether each shard of rows has a whole copy of the weights.
     """
 
     network: Transformer
     tokenizer: Tokenizer
     mesh: Mesh
     slots: int
+    paused: int = 256
+    gather: bool = True
 
     def generate(
         self,
@@ -46,58 +69,83 @@ class Sampler:
         group: int,
         decoding: Decoding,
         key: jax.Array,
-        partners: Sequence[Partner] | None = None,
+        partner: Partner | None = None,
+        version: int = 0,
     ) -> list[Completion]:
         """Returns `group` completions of the first prompt, then of the second, and so on.
 
-        Given a partner for each row, a row pauses at the end of a turn, keeping its cache, and
-        goes on after the partner's reply.
+        Given a partner, a row pauses at the end of a turn, keeping its cache, and goes on after
+        the partner's reply.
         """
-        waves = -(-len(prompts) // max(self.slots // group, 1))
-        shards = meshes.row_shards(self.mesh)
-        size = -(-len(prompts) // (waves * shards)) * shards
-        width = bucket(max(map(len, prompts)) - 1)
-        looking = bool(decoding.stop_strings or partners)
-        steps = _STEPS_BETWEEN_LOOKS if looking else decoding.max_new_tokens
-        network = self.network.clone(unrolled=True)
-        completions: list[Completion] = []
+        groups = self.begin(prompts, group, key, partner)
+        self.advance(self.load(params, version), decoding, groups)
+        return [row for rows in groups for row in rows]
+
+    def begin(
+        self, prompts: Sequence[Sequence[int]], group: int, key: jax.Array, partner: Partner | None
+    ) -> list[Group]:
+        """Completions with no tokens yet."""
+        keys = np.asarray(_row_keys(key, len(prompts) * group)).tolist()
+        rows = [Completion(prompts[n // group], key, n, partner) for n, key in enumerate(keys)]
+        return [rows[start : start + group] for start in range(0, len(rows), group)]
+
+    def load(self, params: Params, version: int = 0) -> Weights:
+        """Weights on the sampler's devices. On another mesh, they share no buffer with `params`."""
+        network = self.network
+        if (home := jax.tree.leaves(params)[0].sharding.mesh) != self.mesh:
+            with jax.set_mesh(home):
+                params, network = cast(network, params), network.clone(lora=None)
+            params = meshes.moved(params, self.mesh)
         with jax.set_mesh(self.mesh):
-            weights = _decoding_copy(self.network, self.mesh, params)
-            for first in range(0, len(prompts), size):
-                wave = prompts[first : first + size]
-                prefix, rows = _start(wave, (size, group), width, decoding, first * group)
-                listening = partners[first * group :][: len(wave) * group] if partners else None
-                turns = Turns([*np.ndindex(len(wave), group)], listening, self.tokenizer, decoding)
-                placed = meshes.shard_rows(self.mesh, (prefix, rows.prefix_length))
-                caches = prefill(self.network, params, *placed, group, decoding.max_new_tokens)
-                while (running := rows.active).any():
-                    placed = meshes.shard_rows(self.mesh, rows)
-                    caches, rows = decode(network, decoding, weights, caches, placed, key, steps)
-                    rows = jax.tree.map(np.array, rows)
-                    turns.review(rows, running)
-                completions += turns.completions.values()
-                del caches  # Before the next wave makes its own.
-        return completions
+            return Weights(params, decoding_copy(network, self.mesh, self.gather, params), version)
 
+    def advance(
+        self,
+        weights: Weights,
+        decoding: Decoding,
+        due: Sequence[Group],
+        ahead: Sequence[Group] = (),
+        carry: int = 0,
+        segment: int = 0,
+    ) -> None:
+        """Finishes the groups that are `due`, and works on those `ahead`.
 
-def _start(
-    prompts: Sequence[Sequence[int]],
-    shape: tuple[int, int],
-    width: int,
-    decoding: Decoding,
-    first_index: int,
-) -> tuple[np.ndarray, Rows]:
-    prefix = np.zeros((shape[0], width), np.int32)
-    rows = Rows(
-        tokens=np.zeros((*shape, 1 + decoding.max_new_tokens), np.int32),
-        logp=np.zeros((*shape, 1 + decoding.max_new_tokens), np.float32),
-        length=np.zeros(shape, np.int32),
-        given=np.zeros(shape, np.int32),
-        active=np.zeros(shape, bool),
-        index=first_index + np.arange(shape[0] * shape[1], dtype=np.int32).reshape(shape),
-        prefix_length=np.zeros(shape[0], np.int32),
-    )
-    for place, ids in enumerate(prompts):
-        prefix[place, : len(ids) - 1], rows.tokens[place, :, 0] = ids[:-1], ids[-1]
-        rows.prefix_length[place], rows.active[place] = len(ids) - 1, True
-    return prefix, rows
+        Of those, it leaves the rows that wait for a reply, the last `carry` of the rest and, if
+        `segment` is above 0, any that has grown by that many tokens.
+        """
+        groups, turns = [*due, *ahead], Turns(self.tokenizer, decoding, self.mesh)
+        limits = {r: len(r.ids) + segment for rows in ahead for r in rows if segment}
+        rows = [row for group in groups for row in group]
+        with jax.set_mesh(self.mesh):
+            if waiting := [row for row in rows if row.waiting]:
+                turns.hear(waiting, patient=False)
+            geometry = self.geometry(
+                *(decoding, len(groups), len(groups[0])),
+                prompt=max(len(group[0].prompt) for group in groups),
+                carried=max((len(row.ids) for row in rows if row.finish is None), default=0),
+                looking=bool(decoding.stop_strings or rows[0].partner),
+            )
+            scheduler = Scheduler(
+                self.network, weights, turns, geometry, groups, limits, self.paused
+            )
+            scheduler.run([row for group in due for row in group], carry)
+
+    def geometry(
+        self, decoding: Decoding, groups: int, group: int, prompt: int, carried: int, looking: bool
+    ) -> Geometry:
+        return Geometry.of(
+            decoding,
+            slots=self.slots,
+            groups=-(-groups // meshes.row_shards(self.mesh)),
+            group=group,
+            prefix=prompt - 1,
+            carried=carried,
+            looking=looking,
+            platform=meshes.platform(self.mesh),
+        )
+
+    def settle(self, decoding: Decoding, groups: Sequence[Group]) -> None:
+        """Waits for every reply that is on its way."""
+        turns = Turns(self.tokenizer, decoding, self.mesh)
+        while waiting := [row for group in groups for row in group if row.waiting]:
+            turns.hear(waiting, patient=True)

@@ -1,101 +1,167 @@
-"""A wave's rows between dispatches: where each turn ends, and what is said in reply."""
+"""A row's life on the host: its tokens, where each turn ends, and what is said in reply."""
 
 import bisect
 import concurrent.futures
 import dataclasses
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
+from jax.sharding import Mesh
 
-from jaxrl.episode import Finish, Source, Span
+from jaxrl.episode import Call, Finish, Source, Span
 from jaxrl.models.tokenizer import Tokenizer
-from jaxrl.sampling.decode import Decoding, Rows
+from jaxrl.runtime import hosts
+from jaxrl.sampling.decode import Decoding
 
-Reply = concurrent.futures.Future[list[int] | None]
-Place = tuple[int, ...]
+_THREADS = concurrent.futures.ThreadPoolExecutor(1024, thread_name_prefix="jaxrl-reply")
+# With several hosts, each waits for its own replies only this long before asking the others.
+_POLL_SECONDS = 0.02
+
+
+class Reply(NamedTuple):
+    """`ids` of None mean a fault that is not the policy's."""
+
+    ids: list[int] | None
+    calls: Sequence[Call] = ()
 
 
 class Partner(Protocol):
-    def respond(self, ids: Sequence[int], text: str, start: int) -> Finish | Reply:
-        """Hears a whole turn, `start` tokens into the completion, and ends the episode or replies.
+    def respond(self, completion: "Completion") -> Finish | Callable[[], Reply]:
+        """Hears the last span, and ends the episode or returns the work of replying to it.
 
-        A reply of None means a fault that is not the policy's.
+        Every host hears it. The work is done on a thread, by the host that owns the row.
         """
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Completion:
-    """What followed a prompt. `text` is the policy's own words alone, without stop tokens."""
+    """What has followed a prompt so far. It needs no cache, so it outlasts a weight update.
 
-    spans: list[Span] = dataclasses.field(default_factory=list)
-    text: str = ""
-    finish: Finish = Finish.TRUNCATED
-
-
-class Turns:
-    """Ends turns, and resumes rows when their replies arrive.
-
-    A row's tokens depend only on its own context and draws, never on the order of arrival.
+    Attributes:
+        key: The data of its random key.
+        number: Decides which host answers its turns.
+        limit: If above 0, a lower limit on new tokens than the other rows have.
+        ids: Every token after the prompt.
+        spans: The turns that are over, and their replies.
+        logp: Of the turn being written, like `versions`.
+        waiting: Whether a reply is on its way.
     """
 
-    def __init__(
-        self,
-        places: Sequence[Place],
-        partners: Sequence[Partner] | None,
-        tokenizer: Tokenizer,
-        decoding: Decoding,
-    ):
-        self.completions = {place: Completion() for place in places}
-        self._partners = dict(zip(places, partners, strict=True)) if partners else {}
-        self._tokenizer, self._decoding = tokenizer, decoding
-        self._waiting: dict[Reply, Place] = {}
+    prompt: Sequence[int]
+    key: Sequence[int]
+    number: int = 0
+    partner: Partner | None = None
+    limit: int = 0
+    ids: list[int] = dataclasses.field(default_factory=list)
+    spans: list[Span] = dataclasses.field(default_factory=list)
+    logp: list[float] = dataclasses.field(default_factory=list)
+    versions: list[int] = dataclasses.field(default_factory=list)
+    calls: list[Call] = dataclasses.field(default_factory=list)
+    finish: Finish | None = None
+    waiting: bool = False
+    _reply: concurrent.futures.Future[Reply] | None = None
 
-    def review(self, rows: Rows, running: np.ndarray) -> None:
-        """Edits `rows` after a dispatch. Waits for a reply only when no row can decode."""
-        for place in zip(*(axis.tolist() for axis in running.nonzero()), strict=True):
-            self._end_turn_if_over(rows, place)
-        while self._waiting:
-            patience = 0 if rows.active.any() else None
-            arrived, _ = concurrent.futures.wait(self._waiting, patience, "FIRST_COMPLETED")
-            for reply in arrived:
-                self._resume(rows, self._waiting.pop(reply), reply.result())
-            if rows.active.any():
-                break
+    @property
+    def text(self) -> str:
+        """The policy's own words, without stop tokens."""
+        return "".join(span.text for span in self.spans if span.source == Source.POLICY)
 
-    def _end_turn_if_over(self, rows: Rows, place: Place) -> None:
-        start, decode = int(rows.given[place]), self._tokenizer.decode
-        ids = rows.tokens[place][1 + start : 1 + rows.length[place]].tolist()
+    def inputs(self, start: int, stop: int) -> list[int]:
+        """A slice of what the row feeds the model: the prompt's last token, and then its own."""
+        return self.ids[start - 1 : stop - 1] if start else [self.prompt[-1], *self.ids[: stop - 1]]
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON, for a row that is not waiting."""
+        plain = {
+            name: getattr(self, name)
+            for name in ("key", "number", "limit", "ids", "logp", "versions")
+        }
+        spans, calls = ([vars(item) for item in items] for items in (self.spans, self.calls))
+        return plain | dict(spans=spans, calls=calls, finish=self.finish)
+
+    @classmethod
+    def restored(cls, prompt: Sequence[int], partner: Partner | None, stored: Any) -> "Completion":
+        spans = [Span(**span | {"source": Source(span["source"])}) for span in stored["spans"]]
+        calls = [Call(**call) for call in stored["calls"]]
+        finish = None if stored["finish"] is None else Finish(stored["finish"])
+        return cls(
+            prompt, partner=partner, **stored | dict(spans=spans, calls=calls, finish=finish)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Turns:
+    """Ends turns, and adds replies when they arrive. Every host comes to the same result."""
+
+    tokenizer: Tokenizer
+    decoding: Decoding
+    mesh: Mesh
+
+    def budget(self, row: Completion) -> int:
+        return min(row.limit or self.decoding.max_new_tokens, self.decoding.max_new_tokens)
+
+    def extend(self, row: Completion, ids: list[int], logp: list[float], version: int) -> None:
+        """Adds sampled tokens, and ends the turn if they do."""
+        row.ids += ids
+        row.logp += logp
+        row.versions += [version] * len(ids)
+        start = len(row.ids) - len(row.logp)
+        if count := self._stop_string_at(row.ids[start:], len(ids)):
+            # Keeps the whole token that completes the string.
+            del row.ids[start + count :], row.logp[count:], row.versions[count:]
+        at_stop_id = row.ids[-1] in self.decoding.stop_ids
+        if not (count or at_stop_id or len(row.ids) >= self.budget(row)):
+            return
+        turn = row.ids[start:]
+        text = self.tokenizer.decode(turn[:-1] if at_stop_id else turn)
+        row.spans.append(
+            Span(Source.POLICY, turn, row.logp, len(row.spans) // 2, text, row.versions)
+        )
+        row.logp, row.versions = [], []
+        if not (count or at_stop_id):
+            row.finish = Finish.TRUNCATED
+        elif isinstance(
+            work := row.partner.respond(row) if row.partner else Finish.STOPPED, Finish
+        ):
+            row.finish = work
+        else:
+            row.waiting = True
+            row._reply = _THREADS.submit(work) if hosts.owns(row.number) else None
+
+    def hear(self, waiting: Sequence[Completion], patient: bool) -> None:
+        """Adds the replies that have come. If `patient`, first waits a while for one."""
+        ours = {row._reply: place for place, row in enumerate(waiting) if row._reply}
+        seconds = 0 if not patient else _POLL_SECONDS if hosts.several() else None
+        arrived, _ = concurrent.futures.wait(ours, seconds, "FIRST_COMPLETED")
+        replies = [(ours[future], future.result()) for future in arrived]
+        plain = [(at, ids, [*map(dataclasses.astuple, calls)]) for at, (ids, calls) in replies]
+        for part in hosts.gathered(self.mesh, plain):
+            for place, ids, calls in part:
+                self._add_reply(waiting[place], Reply(ids, [Call(*call) for call in calls]))
+
+    def _add_reply(self, row: Completion, reply: Reply) -> None:
+        row.waiting, row._reply = False, None
+        row.calls += reply.calls
+        if reply.ids is None:
+            row.finish = Finish.ERROR
+        elif len(row.ids) + len(reply.ids) >= self.budget(row):
+            row.finish = Finish.TRUNCATED
+        else:
+            text = self.tokenizer.decode(reply.ids)
+            row.spans.append(Span(Source.ENV, reply.ids, None, len(row.spans) // 2, text))
+            row.ids += reply.ids
+
+    def _stop_string_at(self, turn: list[int], new: int) -> int:
+        """The fewest of the turn's tokens that hold a stop string, or 0."""
+        if not (stops := self.decoding.stop_strings):
+            return 0
+        # Only the end can hold a new one. A token has at least one byte.
+        start = max(len(turn) - new - max(len(stop.encode()) for stop in stops) - 4, 0)
 
         def has_stop(count: int) -> bool:
-            text = decode(ids[:count])
-            return any(stop in text for stop in self._decoding.stop_strings)
+            text = self.tokenizer.decode(turn[start:count])
+            return any(stop in text for stop in stops)
 
-        if at_stop_string := bool(self._decoding.stop_strings) and has_stop(len(ids)):
-            # Keeps the whole token that completes the string. The cache past it is written over.
-            ids = ids[: bisect.bisect_left(range(len(ids)), True, key=has_stop)]
-            rows.length[place], rows.active[place] = start + len(ids), False
-        if rows.active[place]:
-            return
-        at_stop_id = ids[-1] in self._decoding.stop_ids
-        text, completion = decode(ids[:-1] if at_stop_id else ids), self.completions[place]
-        logp = rows.logp[place][1 + start : 1 + start + len(ids)]
-        completion.spans.append(Span(Source.POLICY, ids, logp, len(completion.spans) // 2, text))
-        completion.text += text
-        if at_stop_id or at_stop_string:
-            partner = self._partners.get(place)
-            response = partner.respond(ids, text, start) if partner else Finish.STOPPED
-            if isinstance(response, Finish):
-                completion.finish = response
-            else:
-                self._waiting[response] = place
-
-    def _resume(self, rows: Rows, place: Place, ids: list[int] | None) -> None:
-        completion, start = self.completions[place], int(rows.length[place])
-        if ids is None:
-            completion.finish = Finish.ERROR
-        elif start + len(ids) < self._decoding.max_new_tokens:
-            turn, text = len(completion.spans) // 2, self._tokenizer.decode(ids)
-            completion.spans.append(Span(Source.ENV, ids, None, turn, text))
-            rows.tokens[place][1 + start : 1 + start + len(ids)] = ids
-            rows.given[place], rows.active[place] = start + len(ids), True
+        if not has_stop(len(turn)):
+            return 0
+        return bisect.bisect_left(range(len(turn)), True, len(turn) - new + 1, key=has_stop)

@@ -7,6 +7,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.problem import Task
 from jaxrl.tasks.digits import distinct_digits, reverse_digits, smallest_number
 from jaxrl.tasks.knights_knaves import knights_knaves
+from jaxrl.tasks.line_fits import line_fits
 from jaxrl.tasks.products import products
 
 
@@ -20,5 +21,6 @@ TASKS = {
     "reverse_digits": reverse_digits,
     "smallest_number": smallest_number,
     "products": products,
+    "line_fits": line_fits,
     "knights_knaves": knights_knaves,
 }

@@ -30,6 +30,14 @@ def columns_needed(config: ConfigDict, used: dict[str, Any], offline: bool) -> s
     rollout, learner = config.rollout, config.learner
     if learner.minibatches > rollout.prompts:
         raise JaxrlError("learner.minibatches cannot be more than rollout.prompts.")
+    if config.overlap.segment and not config.overlap.staleness:
+        raise JaxrlError(
+            "overlap.segment parks rows until a later step. Set overlap.staleness too."
+        )
+    if config.overlap.staleness and config.rollout.method.name != "sample":
+        raise JaxrlError(
+            "Only rollout.method=sample can run ahead of the learner. Set overlap.staleness=0."
+        )
     if not any(key.startswith("loss.") for key in used):
         raise JaxrlError("Every term of the loss has weight 0. Give one of them a weight.")
     reads = {"old_logp"} if learner.epochs * learner.minibatches > 1 and not offline else set()

@@ -4,6 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxrl.models.lora import TARGETS
 from jaxrl.rollouts.formats import CODE_INSTRUCTION
 
 
@@ -27,12 +28,15 @@ def stage_defaults() -> dict[str, Any]:
         ),
         shaping={},
         selection=dict(gates={}, rounds=1),
+        overlap=dict(staleness=0, segment=0),
         advantage=dict(name="grpo"),
+        adjustments={},
         loss=dict(
             policy=dict(name="clipped_surrogate", weight=1.0),
             kl=dict(name="kl_penalty", weight=0.0),
             entropy=dict(name="entropy_bonus", weight=0.0),
         ),
+        correction=dict(name="truncated_is"),
         normalizer=dict(name="token_mean"),
         optimizer=dict(name="adamw", learning_rate=1e-6, weight_decay=0.0),
         schedule=dict(name="constant"),
@@ -42,7 +46,7 @@ def stage_defaults() -> dict[str, Any]:
             optimizer=dict(name="adamw", learning_rate=1e-5, weight_decay=0.0),
             warmup=0,
         ),
-        learner=dict(epochs=1, minibatches=1, micro_tokens=1024, remat=False),
+        learner=dict(epochs=1, minibatches=1, micro_tokens=0, remat=False),
     )
 
 
@@ -50,6 +54,7 @@ def run_defaults() -> dict[str, Any]:
     return dict(
         seed=0,
         model=dict(path="", dtype="auto", builtin=dict(layers=0, width=64, heads=4, words=[])),
+        lora=dict(rank=0, alpha=0.0, targets=list(TARGETS), path=""),
         data=dict(
             path="",
             subset="",
@@ -82,11 +87,11 @@ def run_defaults() -> dict[str, Any]:
         ),
         stages=[],
         eval=dict(every=50, correct_at=1.0),
-        sampler=dict(slots=64),
+        sampler=dict(slots=0, paused=0, tensor=0, devices=0),
         kernels="auto",
         mesh=dict(data=1, fsdp=-1, tensor=1),
         checkpoint=dict(every=25, keep=2),
-        log=dict(progress=True, samples=2, tensorboard=False, wandb=""),
+        log=dict(progress=True, samples=2, tensorboard=False, wandb="", profile=0),
     )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from jaxrl import pieces
@@ -13,20 +12,22 @@ from jaxrl.episode import Episode, Prompt, Source, Span
 from jaxrl.errors import JaxrlError
 from jaxrl.models import builtin
 from jaxrl.models.folder import ModelFolder
-from jaxrl.models.transformer import Params, Transformer
+from jaxrl.models.lora import Lora, load_adapter
+from jaxrl.models.transformer import Params
 from jaxrl.problem import Problem
 from jaxrl.rewards import REWARDS
 from jaxrl.rewards.grader import Grader
 from jaxrl.rollouts import ROLLOUTS
 from jaxrl.rollouts.episodes import Actor, sample, worked_solution
 from jaxrl.rollouts.toolkit import Toolkit
+from jaxrl.runtime import chips, hosts
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.monitors import say
-from jaxrl.runtime.process import product_dtype
 from jaxrl.sampling.sampler import Sampler
 from jaxrl.tasks.layouts import load_problems
-from jaxrl.training import problems, summaries
+from jaxrl.training import grading, problems, summaries
 from jaxrl.training.learner import placed
+from jaxrl.training.rig import Rig
 from jaxrl.training.stage import Stage, decoding_of
 from jaxrl.training.tool_setup import make_toolkit, verified_traces
 
@@ -56,7 +57,7 @@ def answer_greedily(
     decoding = decoding_of(config.rollout, sampler.tokenizer.stop_ids)
     actor = Actor(sampler, params, dataclasses.replace(decoding, temperature=0.0), 1, tools)
     episodes = sample(actor, prompts, jax.random.key(0))
-    make_grader(config).grade(episodes, step)
+    grading.grade(sampler.mesh, make_grader(config), episodes, step)
     return episodes
 
 
@@ -68,9 +69,9 @@ class Experiment:
             1 whatever came before it, and a supervised warm start counts up to -1.
     """
 
-    def __init__(self, config: ConfigDict, model: ModelFolder):
+    def __init__(self, config: ConfigDict, model: ModelFolder, lora: Lora | None):
         self.config, self.model = config, model
-        self.mesh = meshes.make_mesh(**config.mesh)
+        self.rig = rig = Rig.of(config, model.architecture, lora, self.note)
         self.grader = make_grader(config)
         self.tools = make_toolkit(config.tools, model.tokenizer)
         task = problems.load_task(config, self.note)
@@ -84,40 +85,52 @@ class Experiment:
         self.train, self.heldout = (
             self._prompts(part, longest) for part in (task.train, task.heldout)
         )
-        self._try_reward()
-        self.network = Transformer(model.architecture, jnp.dtype(product_dtype(config.model.dtype)))
-        self.sampler = Sampler(self.network, model.tokenizer, self.mesh, config.sampler.slots)
-        self.kernels = config.kernels
-        if self.kernels == "auto":
-            self.kernels = "pallas" if jax.default_backend() == "tpu" else "xla"
-        shared = self.network, model.tokenizer.stop_ids, self.mesh, self.kernels
-        with jax.set_mesh(self.mesh):
+        hosts.on_leader(rig.mesh, self._try_reward)
+        with jax.set_mesh(rig.mesh):
             self.stages = [
-                Stage(stage, self._stage_prompts(index, stage), *shared)
+                Stage(stage, self._stage_prompts(index, stage), rig, model.tokenizer.stop_ids)
                 for index, stage in enumerate(stage_configs)
             ]
+        hosts.agree(rig.mesh, self.fingerprints, "data")
         self.spans = _spans(self.stages)
+        prompt = max(len(prompt.ids) for prompt in (*self.train, *self.heldout))
+        resident = max(stage.resident for stage in self.stages)
+        self.sampler = rig.sampler(config, model.tokenizer, prompt, resident)
+        self.peak_flops = chips.peak_flops(rig.mesh, rig.network.dtype)
 
     def note(self, message: str) -> None:
-        if self.config.log.progress:
+        if self.config.log.progress and hosts.leads():
             say(message)
 
     def describe(self) -> str:
-        shapes = self.network.shapes()
+        network = self.rig.network
+        trained, frozen = (
+            sum(leaf.size for leaf in jax.tree.leaves(part)) for part in network.split_shapes()
+        )
+        size = f"{frozen:,} frozen and {trained:,} LoRA" if frozen else f"{trained:,}"
         return (
-            f"Model: {self.config.model.path or 'built in'}, "
-            f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,} parameters, "
-            f"{self.network.dtype} products, {self.kernels} kernels, "
-            f"{self.mesh.size} {jax.default_backend()} device(s)\n"
+            f"Model: {self.config.model.path or 'built in'}, {size} parameters, "
+            f"{network.dtype} products, {jax.device_count()} {jax.default_backend()} device(s) "
+            f"on {jax.process_count()} host(s)\n"
+            f"Kernels: {network.kernels.describe()}\n"
             f"Data: {len(self.train):,} problems in {len(self.stages[-1].pool.sources)} source(s), "
             f"{len(self.heldout):,} held out; reward {self.grader.describe(self.train)}"
         )
 
-    def initial_params(self) -> Params:
-        if self.config.model.path:
-            return self.model.load_params(self.mesh)
-        initialize = jax.jit(lambda key: placed(self.mesh, self.network.initial_params(key)))
-        return initialize(jax.random.key(self.config.seed))
+    def initial_params(self) -> tuple[Params, Params]:
+        """Those to train, and those that stay frozen."""
+        config, mesh, network = self.config, self.rig.mesh, self.rig.network
+        key = jax.random.key(config.seed)
+        if config.model.path:
+            base = self.model.load_params(mesh)
+        else:
+            base = jax.jit(lambda key: placed(mesh, network.initial_params(key)))(key)
+        if (lora := network.lora) is None:
+            return base, {}
+        if config.lora.path:
+            adapter = load_adapter(Path(config.lora.path), network.split_shapes()[0])
+            return meshes.put(adapter, meshes.shardings(mesh, adapter)), base
+        return jax.jit(lambda base, key: placed(mesh, lora.initial(base, key)))(base, key), base
 
     def evaluates_at(self, step: int) -> bool:
         """Whether an evaluation is due, apart from the one that closes the run."""
@@ -149,7 +162,7 @@ class Experiment:
             problems.warn_of_leaks(trained, held, self.note)
         needs = pieces.traits(pieces.build(stage.rollout.method, ROLLOUTS))
         if needs.traces:
-            return verified_traces(prompts, self.tools, self.grader, self.note)
+            return verified_traces(prompts, self.tools, self.grader, self.rig.mesh, self.note)
         if needs.offline:
             solved = [prompt for prompt in prompts if prompt.problem.solution] or prompts
             prompts = [dataclasses.replace(p, index=number) for number, p in enumerate(solved)]

@@ -1,11 +1,13 @@
 """Keeps a run's logs and checkpoints in step, so that a kill at any moment loses nothing."""
 
+import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.schema import flatten, storable
@@ -35,13 +37,15 @@ def refuse_changes(folder: RunFolder, config: Any, also: tuple[str, ...] = ()) -
 
 
 class Journal:
-    """A run's history, in memory and, given a folder, on disk.
+    """A run's history, in memory and, given a folder, on disk, where one host writes the logs.
 
     A checkpoint remembers how long the logs were before its step, and that step's own line.
     """
 
     def __init__(self, experiment: Experiment, folder: RunFolder | None):
         self._experiment, self._folder = experiment, folder
+        self._on_leader = functools.partial(hosts.on_leader, experiment.rig.mesh)
+        self._saved: int | None = None
         self.lines: list[dict[str, Any]] = []
 
     def open(self, last_step: int) -> int | None:
@@ -49,51 +53,64 @@ class Journal:
         experiment, folder = self._experiment, self._folder
         if folder is None:
             return None
-        if folder.started:
-            self._refuse_other_run(folder, last_step)
-        if not folder.checkpoints.steps():
-            folder.describe(storable(experiment.config), experiment.fingerprints)
-            experiment.model.copy_description(folder.model)
-            folder.rewind_logs({})
+        step = self._saved = self._on_leader(lambda: self._prepare(folder, last_step))
+        if step is None:
             return None
-        step = folder.checkpoints.steps()[-1]
         notes = folder.checkpoints.notes(step)
         line = json.loads(notes["line"])
         if step < last_step and not experiment.evaluates_at(step):
             # A run that is extended becomes the very run that was this long from the start.
             line = {key: value for key, value in line.items() if not key.startswith("eval/")}
-        folder.describe(storable(experiment.config), experiment.fingerprints)
-        folder.rewind_logs(notes["log_sizes"])
-        self.lines = folder.read("metrics")
+        self._on_leader(lambda: folder.rewind_logs(notes["log_sizes"]))
+        self.lines = self._on_leader(lambda: folder.read("metrics"))
         self.record(line, [])
         return step
 
     def record(self, line: Mapping[str, Any], samples: list[dict[str, Any]]) -> None:
         self.lines.append(json.loads(to_json(line)))
-        if self._folder is not None:
+        if self._folder is not None and hosts.leads():
             self._folder.append("metrics", [line])
             self._folder.append("samples", samples)
 
-    def save(self, state: TrainState) -> None:
-        """Checkpoints the state that the last recorded line left."""
-        if (
-            self._folder is None
-            or (step := self.lines[-1]["step"]) in self._folder.checkpoints.steps()
-        ):
+    def save(self, state: TrainState, flights: Callable[[], list[Any]]) -> None:
+        """Checkpoints the state that the last recorded line left, and the rollouts in flight."""
+        if (folder := self._folder) is None or (step := self.lines[-1]["step"]) == self._saved:
             return
-        sizes = self._folder.sync_logs()
+        checkpoints = folder.checkpoints
+        tidy = functools.partial(checkpoints.tidy, self._experiment.config.checkpoint.keep)
+        self._on_leader(tidy)
+        if state.frozen and self._saved is None:
+            checkpoints.save(None, {"params": state.frozen}, {})
+        sizes = self._on_leader(folder.sync_logs)
         sizes["metrics"] -= len(to_json(self.lines[-1])) + 1
         notes = {"line": to_json(self.lines[-1]), "log_sizes": sizes}
-        keep = self._experiment.config.checkpoint.keep
-        self._folder.checkpoints.save(step, state.params, state._replace(params={}), notes, keep)
+        arrays = {"params": state.params, "state": state._replace(params={}, frozen={})}
+        checkpoints.save(step, arrays, {"notes": notes, "rollouts": {"flights": flights()}})
+        self._saved = step
+        self._on_leader(tidy)
 
-    def restore(self, step: int, stage: int) -> TrainState:
-        folder = self._folder
-        assert folder is not None
-        params = self._experiment.network.shapes()
-        shapes = self._experiment.stages[stage].shapes(params)
-        rest = folder.checkpoints.restore(step, "state", shapes._replace(params={}))
-        return rest._replace(params=folder.checkpoints.restore(step, "params", shapes.params))
+    def restore(self, step: int, stage: int) -> tuple[TrainState, list[Any]]:
+        """The state, and the rollouts that were in flight."""
+        assert self._folder is not None
+        checkpoints, shapes = self._folder.checkpoints, self._experiment.stages[stage].shapes()
+        state = checkpoints.restore(step, "state", shapes._replace(params={}, frozen={}))._replace(
+            params=checkpoints.restore(step, "params", shapes.params),
+            frozen=shapes.frozen and checkpoints.restore(None, "params", shapes.frozen),
+        )
+        return state, checkpoints.notes(step, "rollouts")["flights"]
+
+    def _prepare(self, folder: RunFolder, last_step: int) -> int | None:
+        experiment = self._experiment
+        if folder.started:
+            self._refuse_other_run(folder, last_step)
+        folder.describe(storable(experiment.config), experiment.fingerprints)
+        if steps := folder.checkpoints.steps():
+            return steps[-1]
+        experiment.model.copy_description(folder.model)
+        if lora := experiment.rig.network.lora:
+            lora.write_config(folder.model, experiment.config.model.path)
+        folder.rewind_logs({})
+        return None
 
     def _refuse_other_run(self, folder: RunFolder, last_step: int) -> None:
         experiment = self._experiment

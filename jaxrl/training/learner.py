@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -15,11 +15,13 @@ from jax.sharding import Mesh
 from jaxrl.batch import Batch
 from jaxrl.episode import Source
 from jaxrl.errors import JaxrlError
-from jaxrl.kernels.products import COMPILER_OPTIONS
+from jaxrl.kernels.products import compiled
+from jaxrl.models.packing import Shape
 from jaxrl.models.scoring import Block
 from jaxrl.models.transformer import Params
 from jaxrl.runtime import mesh as meshes
-from jaxrl.training.micro_batches import Limits, cut
+from jaxrl.training.fitting import Fit, fit
+from jaxrl.training.micro_batches import Limits, cut, longest
 from jaxrl.training.state import Trained
 
 
@@ -28,50 +30,63 @@ class Learner:
     """Trains one network: the policy or the critic.
 
     Attributes:
-        network: From weights and a block to per-token outputs.
+        network: From trained weights, frozen weights and a block to per-token outputs.
         objective: From those outputs, the tokens' shares and the columns to a loss and metrics.
         optimizer: Makes the optimizer, clipping included, for a learning rate.
     """
 
-    network: Callable[[Params, Block], tuple[jax.Array, ...]]
+    network: Any
     mesh: Mesh
     objective: Callable[..., Any]
     normalizer: Callable[..., jax.Array]
     optimizer: Callable[[Any], optax.GradientTransformation]
     limits: Limits
+    _fits: dict[Any, Fit] = dataclasses.field(default_factory=dict, init=False)
 
-    def score(self, params: Params, batch: Batch) -> np.ndarray:
-        """f32[N, T]: the network's first output for each token after a prompt."""
-        column = np.zeros(batch.tokens.shape, np.float32)
-        for micro in cut(batch, np.flatnonzero(batch.group >= 0), self.limits):
-            block = meshes.shard_rows(self.mesh, micro.block)
-            micro.put(column, np.asarray(_score(self.network, params, block)))
+    def score(self, params: Params, frozen: Params, batch: Batch, rows: np.ndarray) -> np.ndarray:
+        """f32[N, T]: the network's first output after the prompt, in the bool[N] `rows`."""
+        column, chosen = np.zeros(batch.tokens.shape, np.float32), np.flatnonzero(rows)
+        if not len(chosen):
+            return column
+        lower = functools.partial(self.lower_score, params, frozen)
+        network, limits = self.fitted("score", lower, *longest(batch, chosen))
+        pending = [
+            (micro, _score(network, params, frozen, meshes.shard_rows(self.mesh, micro.block)))
+            for micro in cut(batch, chosen, limits)
+        ]
+        for micro, values in pending:
+            micro.put(column, np.asarray(values))
         return column
 
-    def gradient(self, params: Params, batch: Batch) -> tuple[Params, dict[str, float]]:
+    def gradient(
+        self, params: Params, frozen: Params, batch: Batch
+    ) -> tuple[Params, dict[str, float]]:
         """The gradient of the loss over the rows that have weight, and the loss's metrics."""
         shares = jax.device_get(_shares(self, batch.weights, batch.budget))
         chosen = np.flatnonzero(np.any([share.any(-1) for share in shares.values()], axis=0))
+        total, parts = _zeros(self.mesh, params), []
+        if not len(chosen):
+            return total, {"loss": 0.0, "gradient_norm": 0.0}
         columns = dict(batch.columns)
         if (batch.source == Source.POLICY).any():
             columns["behavior_logp"] = batch.behavior_logp
-        total, parts = _zeros(self.mesh, params), []
-        for micro in cut(batch, chosen, self.limits):
+        lower = functools.partial(self.lower_gradient, params, frozen, shares, columns)
+        network, limits = self.fitted("gradient", lower, *longest(batch, chosen))
+        for micro in cut(batch, chosen, limits):
             inputs = micro.block, *jax.tree.map(micro.take, (shares, columns))
-            total, part = _accumulate(self, total, params, *meshes.shard_rows(self.mesh, inputs))
+            inputs = meshes.shard_rows(self.mesh, inputs)
+            total, part = _accumulate(self, network, total, params, frozen, *inputs)
             parts.append(part)
         norm = float(_norm(total))
-        if not parts:
-            return total, {"loss": 0.0, "gradient_norm": norm}
         loss, sums = jax.tree.map(lambda *values: sum(map(float, values)), *jax.device_get(parts))
         means = {name: value / max(count, 1) for name, (value, count) in sums.items()}
         return total, {"loss": loss, "gradient_norm": norm, **means}
 
     def update(
-        self, trained: Trained, batch: Batch, learning_rate: float
+        self, trained: Trained, frozen: Params, batch: Batch, learning_rate: float
     ) -> tuple[Trained, dict[str, float], bool]:
         """One update in place of `trained`, and whether it was made: a NaN loss makes none."""
-        gradient, line = self.gradient(trained.params, batch)
+        gradient, line = self.gradient(trained.params, frozen, batch)
         if not (math.isfinite(line["loss"]) and math.isfinite(line["gradient_norm"])):
             return trained, line, False
         return self.apply(trained, gradient, learning_rate), line, True
@@ -85,20 +100,47 @@ class Learner:
             )
         return Trained(params, optimizer)
 
+    def fitted(self, program: str, lower: Callable[..., Any], prefix: int, row: int) -> Fit:
+        """How to run a program on prefixes and rows up to these lengths."""
+        if (key := (program, prefix, row)) not in self._fits:
+            self._fits[key] = fit(lower, self.network, self.limits, prefix, row)
+        return self._fits[key]
+
+    def lower_score(self, params: Params, frozen: Params, network: Any, shape: Shape) -> Any:
+        block = Block.blank(shape, self.limits.shards)
+        return _score.lower(network, params, frozen, meshes.abstract_rows(self.mesh, block))
+
+    def lower_gradient(
+        self,
+        params: Params,
+        frozen: Params,
+        streams: Iterable[str],
+        columns: Iterable[str],
+        network: Any,
+        shape: Shape,
+    ) -> Any:
+        column = np.zeros((self.limits.shards, shape.rows, shape.longest_row), np.float32)
+        named = dict.fromkeys(streams, column), dict.fromkeys(columns, column)
+        inputs = meshes.abstract_rows(self.mesh, (Block.blank(shape, self.limits.shards), *named))
+        return _accumulate.lower(self, network, params, params, frozen, *inputs)
+
+    def lower_apply(self, trained: Trained) -> Any:
+        return _apply.lower(self, *trained, trained.params, 0.0)
+
 
 def placed(mesh: Mesh, tree: Any) -> Any:
     """Under jit, gives a tree its usual shardings, so that no step sees new ones and recompiles."""
     return jax.lax.with_sharding_constraint(tree, meshes.shardings(mesh, tree))
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
-def _score(network: Any, params: Params, block: Block) -> jax.Array:
-    return network(params, block)[0]
+@functools.partial(compiled, static_argnums=0)
+def _score(network: Any, params: Params, frozen: Params, block: Block) -> jax.Array:
+    return meshes.whole(network(params, frozen, block)[0])
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _shares(learner: Learner, weights: dict[str, jax.Array], budget: jax.Array) -> Any:
-    return {name: learner.normalizer(stream, budget) for name, stream in weights.items()}
+    return meshes.whole({name: learner.normalizer(w, budget) for name, w in weights.items()})
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -109,12 +151,19 @@ def _zeros(mesh: Mesh, params: Params) -> Params:
 _norm = jax.jit(optax.tree.norm)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1, compiler_options=COMPILER_OPTIONS)
+@functools.partial(compiled, static_argnums=(0, 1), donate_argnums=2)
 def _accumulate(
-    learner: Learner, total: Params, params: Params, block: Block, shares: Any, columns: Any
+    learner: Learner,
+    network: Any,
+    total: Params,
+    params: Params,
+    frozen: Params,
+    block: Block,
+    shares: Any,
+    columns: Any,
 ) -> tuple[Params, Any]:
     def loss(params: Params) -> Any:
-        scored = learner.network(params, block)
+        scored = network(params, frozen, block)
         rows = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (*scored, shares, columns))
         return learner.objective(*rows)
 

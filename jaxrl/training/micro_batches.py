@@ -1,14 +1,17 @@
-"""Cuts a batch into blocks of one shape, in which the rows of a prefix still share it."""
+"""Cuts a batch into packs of a few shapes, in which the rows of a prefix still share it."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from jaxrl.batch import Batch, bucket
 from jaxrl.episode import Source
+from jaxrl.models.packing import Bundle, Shape, aligned, pack
 from jaxrl.models.scoring import Block
+
+# A smaller pack would save less time than it takes to compile.
+_SMALLEST = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,19 +21,38 @@ class Limits:
     The expected counts stand in for the actual ones, so that filtering compiles nothing new.
 
     Attributes:
-        tokens: Padded tokens on one device. A single row may exceed it.
+        tokens: On one shard. A single row may exceed it. At 0, memory decides.
         shards: How many ways the mesh splits rows.
+        room: The bytes that a device has for temporaries.
     """
 
     tokens: int
     prompts: int
     group: int
     shards: int
+    platform: str = "cpu"
+    room: int = 0
+
+    def shapes(self, prefix: int, row: int) -> list[Shape]:
+        """For prefixes and rows up to these lengths: smaller packs for leftovers, then the full."""
+        sharing = -(-self.shards // self.prompts)
+        rows = _evenly(-(-self.group // sharing), (self.tokens - prefix) // row)
+        expected = -(-self.prompts * -(-self.group // rows) // self.shards)
+        prefixes = _evenly(expected, self.tokens // (prefix + rows * row))
+        shapes = []
+        for share in (4, 2, 1):
+            tokens = prefixes * (prefix + rows * row) // share
+            if share == 1 or tokens >= max(_SMALLEST, prefix + row):
+                row_tokens = max(prefixes * rows * row // share, row)
+                count = min(self.prompts * self.group, 16 * row_tokens // row)
+                tokens, row_tokens = (aligned(size, self.platform) for size in (tokens, row_tokens))
+                shapes.append(Shape(tokens, row_tokens, count, prefix, row))
+        return shapes
 
 
 @dataclasses.dataclass(frozen=True)
 class MicroBatch:
-    """Where a block's [P, R, T] entries come from in the batch's [N, T] arrays."""
+    """Where a block's [Z, R, T] results belong in the batch's [N, T] arrays."""
 
     block: Block
     rows: np.ndarray
@@ -50,47 +72,30 @@ def _evenly(count: int, most: int) -> int:
     return -(-count // parts)
 
 
+def _lengths(batch: Batch) -> np.ndarray:
+    return (batch.source != Source.PAD).sum(-1) - batch.prefix_length
+
+
+def longest(batch: Batch, chosen: np.ndarray) -> tuple[int, int]:
+    """The buckets of the longest prefix and the longest row among those numbered `chosen`."""
+    lengths = _lengths(batch)
+    row = min(bucket(int(lengths[chosen].max())), int(np.maximum(batch.budget, lengths).max()))
+    return bucket(int(batch.prefix_length[chosen].max()) - 1), row
+
+
 def cut(batch: Batch, chosen: np.ndarray, limits: Limits) -> Iterator[MicroBatch]:
-    """Yields the rows numbered `chosen`. A group that spans blocks repeats its prefix in each."""
-    if not len(chosen):
-        return
-    lengths = (batch.source != Source.PAD).sum(-1) - batch.prefix_length
-    prefix_width = bucket(int(batch.prefix_length[chosen].max()) - 1)
-    width = min(bucket(int(lengths[chosen].max())), int(np.maximum(batch.budget, lengths).max()))
-    per_prefix = _evenly(limits.group, (limits.tokens - prefix_width) // width)
-    expected = -(-limits.prompts * -(-limits.group // per_prefix) // limits.shards)
-    prefixes = limits.shards * _evenly(
-        expected, limits.tokens // (prefix_width + per_prefix * width)
-    )
-
-    sharing = defaultdict(list)
-    for row, prefix in zip(chosen.tolist(), batch.prefix[chosen].tolist(), strict=True):
-        sharing[prefix].append(row)
-    bundles = [
-        rows[start : start + per_prefix]
-        for rows in sharing.values()
-        for start in range(0, len(rows), per_prefix)
-    ]
-    for start in range(0, len(bundles), prefixes):
-        grid = np.full((prefixes, per_prefix), -1)
-        for place, bundle in enumerate(bundles[start : start + prefixes]):
-            grid[place, : len(bundle)] = bundle
-        yield _micro_batch(batch, grid, lengths, prefix_width, width)
-
-
-def _micro_batch(
-    batch: Batch, grid: np.ndarray, lengths: np.ndarray, prefix_width: int, width: int
-) -> MicroBatch:
-    last = batch.tokens.shape[1] - 1
-    shared = np.where(grid[:, 0] >= 0, batch.prefix_length[grid[:, 0]] - 1, 0).astype(np.int32)
-    rows = np.broadcast_to(grid[..., None], (*grid.shape, 1 + width))
-    places = np.broadcast_to(
-        np.minimum(shared[:, None, None] + np.arange(1 + width), last), rows.shape
-    )
-    block = Block(
-        prefix=batch.tokens[grid[:, :1], np.minimum(np.arange(prefix_width), last)],
-        prefix_length=shared,
-        tokens=batch.tokens[rows, places],
-    )
-    real = (grid >= 0)[..., None] & (np.arange(width) < lengths[grid][..., None])
-    return MicroBatch(block, rows[..., 1:], places[..., 1:], real)
+    """Yields the rows numbered `chosen`, of which there is at least one."""
+    lengths, targets = _lengths(batch), {}
+    bundles: dict[int, Bundle] = {}
+    # Long rows first, so that short ones fill the gaps.
+    for row in chosen[np.argsort(-lengths[chosen], kind="stable")].tolist():
+        tokens, start = batch.tokens[row], batch.prefix_length[row]
+        bundle = bundles.setdefault(batch.prefix[row], Bundle(tokens[: start - 1], {}))
+        bundle.rows[row] = tokens[start - 1 : start - 1 + lengths[row]]
+        targets[row] = tokens[start : start + lengths[row]]
+    for packed in pack(bundles.values(), limits.shapes(*longest(batch, chosen)), limits.shards):
+        block, numbers = Block.of(packed, targets)
+        offsets = np.arange(packed.shape.longest_row)
+        places = np.minimum(batch.prefix_length[numbers, None] + offsets, batch.tokens.shape[1] - 1)
+        real = (numbers >= 0)[..., None] & (offsets < lengths[numbers, None])
+        yield MicroBatch(block, np.broadcast_to(numbers[..., None], real.shape), places, real)

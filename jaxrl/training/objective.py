@@ -15,17 +15,17 @@ from jaxrl.objectives.terms import Tokens
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """Loss terms by name, each with its weight."""
+    """Loss terms by name, each with its weight, and the correction of the one named "policy"."""
 
     terms: Mapping[str, tuple[float, Callable[..., Any]]]
+    correction: Callable[[Tokens], jax.Array] | None = None
 
     @classmethod
-    def build(cls, specs: Mapping[str, Any]) -> "Objective":
+    def build(cls, specs: Mapping[str, Any], correction: Any = None) -> "Objective":
         """Leaves out terms of weight 0, and so never computes the columns that only they read."""
         settings = {name: dict(spec) for name, spec in specs.items() if spec["weight"]}
-        return cls(
-            {name: (s.pop("weight"), pieces.build(s, TERMS)) for name, s in settings.items()}
-        )
+        terms = {name: (s.pop("weight"), pieces.build(s, TERMS)) for name, s in settings.items()}
+        return cls(terms, correction)
 
     def __call__(
         self,
@@ -47,9 +47,12 @@ class Objective:
         loss = jnp.zeros(())
         for name, (weight, term) in self.terms.items():
             share = shares.get(name, shares["default"])
-            result = term(Tokens(logp, entropy, share != 0, columns))
+            result = term(tokens := Tokens(logp, entropy, share != 0, columns))
             losses, metrics = result if isinstance(result, tuple) else (result, {})
             chex.assert_equal_shape([losses, share])
+            if name == "policy" and self.correction and "behavior_logp" in columns:
+                factor = jax.lax.stop_gradient(self.correction(tokens))
+                losses, metrics = losses * factor, metrics | {"correction": factor}
             loss += weight * jnp.where(share != 0, losses * share, 0.0).sum()
             measured |= {key: (values, share != 0) for key, values in metrics.items()}
         return loss, {

@@ -4,20 +4,28 @@ import contextlib
 import dataclasses
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxrl import __version__
+from jaxrl.errors import JaxrlError
 from jaxrl.inference import Model
 from jaxrl.models.folder import ModelFolder
+from jaxrl.models.lora import saved_lora
+from jaxrl.runtime import cluster, hosts
+from jaxrl.runtime.chips import out_of_memory
+from jaxrl.runtime.mesh import make_mesh
 from jaxrl.runtime.monitors import Monitor
+from jaxrl.runtime.process import keep_compilations
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training.experiment import Experiment, open_model
 from jaxrl.training.journal import refuse_changes
 from jaxrl.training.loop import run_loop
-from jaxrl.training.schema import resolve
+from jaxrl.training.rig import lora_of
+from jaxrl.training.schema import flatten, resolve, storable
 from jaxrl.training.state import TrainState
 
 
@@ -47,14 +55,45 @@ def execute(
 ) -> Run:
     config = resolve(config)
     folder = None if workdir is None else RunFolder(workdir)
-    with folder.claimed() if folder else contextlib.nullcontext():
-        if folder and folder.started:
-            refuse_changes(folder, config)
+    with cluster.joined(), _explaining_memory(), contextlib.ExitStack() as stack:
+        keep_compilations()
+        mesh = make_mesh()
+        hosts.agree(mesh, flatten(storable(config)) | {"jaxrl": __version__}, "config")
+        resumed = folder and hosts.on_leader(mesh, lambda: _claim(stack, folder, config))
+        if folder:
+            cluster.require_shared(mesh, folder.path)
         with tempfile.TemporaryDirectory() as scratch:
             # A checkpointed run needs nothing more from where its model came from.
-            saved = folder and folder.checkpoints.steps() and ModelFolder(folder.model)
-            experiment = Experiment(config, saved or open_model(config, Path(scratch)))
+            if folder and resumed:
+                model, lora = ModelFolder(folder.model), saved_lora(folder.model)
+            else:
+                model, lora = open_model(config, Path(scratch)), lora_of(config)
+            experiment = Experiment(config, model, lora)
         experiment.note(experiment.describe())
         state, metrics = run_loop(experiment, folder, watchers)
-    model = Model(experiment.model, state.params, experiment.network.dtype, experiment.mesh)
-    return Run(config, metrics, model, state, folder.path if folder else None)
+    rig = experiment.rig
+    trained = Model(model, state.weights, rig.network, rig.mesh, config.model.path)
+    return Run(config, metrics, trained, state, folder.path if folder else None)
+
+
+def _claim(stack: contextlib.ExitStack, folder: RunFolder, config: ConfigDict) -> bool:
+    """Locks the folder, and returns whether it has a checkpoint to go on from."""
+    stack.enter_context(folder.claimed())
+    if folder.started:
+        refuse_changes(folder, config)
+    return bool(folder.checkpoints.steps())
+
+
+@contextlib.contextmanager
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, JaxrlError) or not out_of_memory(error):
+            raise
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise JaxrlError(
+            f"Out of memory ({cause}). The last checkpoint is whole. To go on from it, lower "
+            "learner.micro_tokens or sampler.slots, set learner.remat=true, or give mesh.fsdp more "
+            "devices. A new run can also set lora.rank, or lower rollout.max_new_tokens."
+        ) from error

@@ -10,10 +10,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxrl import pieces
-from jaxrl.advantages import ADVANTAGES
+from jaxrl.advantages import ADJUSTMENTS, ADVANTAGES
 from jaxrl.curricula import CURRICULA
 from jaxrl.errors import JaxrlError, excerpt, unknown
-from jaxrl.objectives import NORMALIZERS, TERMS, VALUE_LOSSES
+from jaxrl.objectives import CORRECTIONS, NORMALIZERS, TERMS, VALUE_LOSSES
 from jaxrl.rewards import REWARDS
 from jaxrl.rewards.shaping import SHAPING
 from jaxrl.rollouts import ROLLOUTS
@@ -29,6 +29,7 @@ PIECES: dict[str, Any] = {
     "curriculum": CURRICULA,
     "rollout.method": ROLLOUTS,
     "advantage": ADVANTAGES,
+    "correction": CORRECTIONS,
     "normalizer": NORMALIZERS,
     "optimizer": OPTIMIZERS,
     "schedule": SCHEDULES,
@@ -36,7 +37,12 @@ PIECES: dict[str, Any] = {
     "critic.loss": VALUE_LOSSES,
     "critic.optimizer": OPTIMIZERS,
 }
-PIECE_SETS: dict[str, Any] = {"shaping": SHAPING, "selection.gates": GATES, "loss": TERMS}
+PIECE_SETS: dict[str, Any] = {
+    "shaping": SHAPING,
+    "selection.gates": GATES,
+    "adjustments": ADJUSTMENTS,
+    "loss": TERMS,
+}
 
 # Settings that every piece of a kind has, whether or not its function names them.
 _SHARED_SETTINGS = {
@@ -50,12 +56,16 @@ _CHOICES = {
     "tools.format": ("json", "code"),
     "kernels": ("auto", "xla", "pallas"),
 }
-_ITEMS = {"rollout.stop_ids": 0, "rollout.stop_strings": "", "model.builtin.words": ""}
+_ITEMS = {
+    "rollout.stop_ids": 0,
+    "rollout.stop_strings": "",
+    "model.builtin.words": "",
+    "lora.targets": "",
+}
 _POSITIVE = {
     *("model.builtin.width", "model.builtin.heads", "data.holdout", "data.holdout_limit"),
     *("rollout.prompts", "rollout.group", "rollout.max_new_tokens", "rollout.top_p"),
-    *("selection.rounds", "learner.epochs", "learner.minibatches", "learner.micro_tokens"),
-    *("sampler.slots", "checkpoint.keep"),
+    *("selection.rounds", "learner.epochs", "learner.minibatches", "checkpoint.keep"),
     *("tools.call_seconds", "tools.episode_seconds", "tools.reply_characters", "tools.memory_mb"),
 }
 _SIGNED = {"mesh.data", "mesh.fsdp", "mesh.tensor", "eval.correct_at"}
@@ -80,6 +90,7 @@ def resolve(config: Any) -> ConfigDict:
     resolved = _section(given, run_defaults() | stage_defaults(), "", "")
     paths = [
         (resolved["model"], "path"),
+        (resolved["lora"], "path"),
         (resolved["data"], "path"),
         (resolved["data"], "eval_path"),
     ]
@@ -127,6 +138,8 @@ def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
             if isinstance(value, str)
             else [value]
         )
+    if key == "lora.targets" and isinstance(value, str):
+        value = value.split(",")
     if key in _ITEMS:
         items = [
             _typed(item, _ITEMS[key], where)

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from jaxrl import pieces
@@ -19,15 +18,17 @@ from jaxrl.batch import Batch, collate
 from jaxrl.curricula import Feedback, Pool
 from jaxrl.episode import Episode, Prompt, Source, Span
 from jaxrl.models.scoring import Policy
-from jaxrl.models.transformer import Params, Transformer
+from jaxrl.models.transformer import Params
 from jaxrl.models.value import ValueNetwork
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.decode import Decoding
+from jaxrl.training import cost
 from jaxrl.training.checks import blaming, columns_needed
 from jaxrl.training.learner import Learner, placed
 from jaxrl.training.micro_batches import Limits
 from jaxrl.training.objective import Objective, value_objective
 from jaxrl.training.optimizers import schedule_inputs
+from jaxrl.training.rig import Rig
 from jaxrl.training.schema import PIECE_SETS, PIECES
 from jaxrl.training.state import Trained, TrainState
 
@@ -44,29 +45,29 @@ class Stage:
     Attributes:
         offline: Whether its episodes are read from data, with no sampling and no reward.
         reads: The batch columns that some piece needs.
+        early: Those needed before selection. The others are computed for admitted rows alone.
+        columns: Those that the loss sees, by name.
+        resident: The bytes of one device that the train state takes.
         critic: The value network's learner, if a piece reads "value".
     """
 
     def __init__(
-        self,
-        config: ConfigDict,
-        prompts: Sequence[Prompt],
-        network: Transformer,
-        stop_ids: tuple[int, ...],
-        mesh: Mesh,
-        kernels: str,
+        self, config: ConfigDict, prompts: Sequence[Prompt], rig: Rig, stop_ids: tuple[int, ...]
     ):
         self.config, self.name, self.prompts = config, config.name, prompts
-        self._mesh, self._kernels = mesh, kernels
+        self._mesh, self._network = rig.mesh, rig.network
         self.pool = Pool.of([prompt.problem.source for prompt in prompts])
         self.decoding = decoding_of(config.rollout, stop_ids)
         self.rollout, self._advantage = self._piece("rollout.method"), self._piece("advantage")
         self.offline = pieces.traits(self.rollout).offline
         self._gates, shaping = self._pieces("selection.gates"), self._pieces("shaping")
-        objective = Objective.build(config.loss)
+        self._adjustments = self._pieces("adjustments")
+        objective = Objective.build(config.loss, self._piece("correction"))
         terms = {f"loss.{name}": term for name, (_, term) in objective.terms.items()}
-        used = {"advantage": self._advantage, **self._gates, **shaping, **terms}
+        first = {"advantage": self._advantage, **self._adjustments, **self._gates, **shaping}
+        used = {**first, **terms, "correction": objective.correction}
         self.reads = columns_needed(config, used, self.offline)
+        self.early = {name for piece in first.values() for name in pieces.traits(piece).reads}
         with blaming("shaping"):
             self._shaping = {key: pieces.stateful(piece) for key, piece in shaping.items()}
         with blaming("curriculum"):
@@ -77,28 +78,41 @@ class Stage:
             inputs = {key: offered[key] for key in schedule_inputs(schedule)}
             self.fixed_length, self.learning_rate = "steps" in inputs, jax.jit(schedule(**inputs))
 
-        network = network.clone(remat=config.learner.remat)
-        policy = Policy(network, config.rollout.temperature, kernels)
+        network = rig.network.clone(remat=config.learner.remat)
+        policy = Policy(network, config.rollout.temperature)
         self.learner = self._learner(policy, objective, "optimizer")
         self._values, self.critic = ValueNetwork(network), None
         if "value" in self.reads:
             loss = functools.partial(value_objective, self._piece("critic.loss"))
             self.critic = self._learner(self._values, loss, "critic.optimizer")
-        self._dry_run(network.shapes())
+        shapes = self.shapes()
+        self._dry_run(shapes)
+        self.resident = meshes.device_bytes(shapes)
+        # The gradient is summed in one more copy of the weights. The rest allows for fragments.
+        room = int(0.95 * rig.memory) - self.resident - meshes.device_bytes(shapes.params)
+        limits = dataclasses.replace(self.learner.limits, room=room)
+        self.learner = dataclasses.replace(self.learner, limits=limits)
+        self.critic = self.critic and dataclasses.replace(self.critic, limits=limits)
 
-    def begin(self, params: Params) -> TrainState:
+    def begin(self, params: Params, frozen: Params) -> TrainState:
         """The state at the start of the stage. Only the weights carry over from the one before."""
-        return self._begin(params)._replace(params=params)
+        return self._begin(params)._replace(params=params, frozen=frozen)
 
-    def shapes(self, params: Params) -> TrainState:
-        return meshes.abstract(self._mesh, jax.eval_shape(self.begin, params))
+    def shapes(self) -> TrainState:
+        return meshes.abstract(
+            self._mesh, jax.eval_shape(self.begin, *self._network.split_shapes())
+        )
+
+    def flops(self, batch: Batch, rows: np.ndarray) -> float:
+        return cost.batch_flops(self._network.architecture, batch, rows)
 
     @functools.partial(jax.jit, static_argnums=0)
     def choose(self, curriculum: Any, key: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
         """The next problems, each source's probability, and the curriculum's new state."""
         problems, state = self._curriculum.sample(curriculum, key, self.config.rollout.prompts)
         chex.assert_shape(problems, (self.config.rollout.prompts,))
-        return problems, self._curriculum.probabilities(curriculum), self._settled(state)
+        chances = self._curriculum.probabilities(curriculum)
+        return meshes.whole(problems), meshes.whole(chances), self._settled(state)
 
     def assess(self, batch: Batch, curriculum: Any, shaping: Any) -> tuple[Batch, Any, Any]:
         """Shapes rewards, zeroes the weights of rejected rows, adds advantages and feeds back."""
@@ -126,7 +140,12 @@ class Stage:
         with blaming("curriculum"):
             feedback = Feedback.of(batch.updated(columns=columns), self.pool)
             curriculum = self._curriculum.update(curriculum, feedback)
-        fields = dict(rewards=batch.rewards, weights=weights, columns=columns)
+        for key, adjust in self._adjustments.items():
+            with blaming(key):
+                adjusted = adjust(batch.updated(weights=weights, columns=columns))
+                chex.assert_equal_shape([adjusted, batch.tokens])
+                columns["advantage"] = jnp.where(batch.actions, adjusted, 0.0)
+        fields = meshes.whole(dict(rewards=batch.rewards, weights=weights, columns=columns))
         return fields, self._settled(curriculum), self._settled(shaping)
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -145,6 +164,7 @@ class Stage:
                 critic = Trained(values, self.critic.optimizer(rate).init(values))
         state = TrainState(
             params={},
+            frozen={},
             # A copy, because each update gives the policy's own buffers away.
             reference=jax.tree.map(jnp.copy, params) if "ref_logp" in self.reads else None,
             optimizer=optimizer,
@@ -163,7 +183,8 @@ class Stage:
     def _piece(self, key: str) -> functools.partial[Any]:
         built = pieces.build(self.config[key], PIECES[key])
         takes_kernels = "kernels" in inspect.signature(built).parameters
-        return functools.partial(built, kernels=self._kernels) if takes_kernels else built
+        scan = self._network.kernels.scan
+        return functools.partial(built, kernels=scan) if takes_kernels else built
 
     def _pieces(self, key: str) -> dict[str, functools.partial[Any]]:
         specs = self.config[key].items()
@@ -172,30 +193,43 @@ class Stage:
     def _learner(self, network: Any, objective: Any, optimizer_key: str) -> Learner:
         clip, rule = self._piece("clip"), self._piece(optimizer_key)
         rollout, passes = self.config.rollout, self.config.learner
-        prompts = -(-rollout.prompts // passes.minibatches)
+        prompts, shards = -(-rollout.prompts // passes.minibatches), meshes.row_shards(self._mesh)
         return Learner(
             network,
             self._mesh,
             objective,
             self._piece("normalizer"),
             lambda rate: optax.named_chain(("clip", clip()), ("rule", rule(learning_rate=rate))),
-            Limits(passes.micro_tokens, prompts, rollout.group, meshes.row_shards(self._mesh)),
+            Limits(
+                passes.micro_tokens, prompts, rollout.group, shards, meshes.platform(self._mesh)
+            ),
         )
 
-    def _dry_run(self, params: Params) -> None:
-        """Traces every piece on shapes alone, so that a faulty one fails before weights load."""
+    def lower_assess(self, state: TrainState, prompt: int) -> Any:
+        batch = self._blank_batch(prompt, self.decoding.max_new_tokens)
+        inputs = meshes.abstract_rows(self._mesh, batch), state.curriculum, state.shaping
+        return Stage._assess.lower(self, *inputs)
+
+    def _blank_batch(self, prompt: int, tokens: int) -> Batch:
+        asked = dataclasses.replace(self.prompts[0], ids=[0] * prompt)
+        one = collate([Episode(asked, 0, [Span(Source.POLICY, [0] * tokens)], "")], tokens)
+        one = one.updated(columns=dict.fromkeys(self.reads, one.behavior_logp))
         rows = self.config.rollout.prompts * self.config.rollout.group
-        batch = collate([Episode(self.prompts[0], 0, [Span(Source.POLICY, [0])], "")] * rows, 1)
-        column = np.zeros(batch.tokens.shape, np.float32)
-        batch = batch.updated(columns=dict.fromkeys(self.reads, column))
-        state = jax.eval_shape(self.begin, params)
+        return jax.tree.map(lambda x: np.broadcast_to(x, (rows, *x.shape[1:])), one)
+
+    def _dry_run(self, state: TrainState) -> None:
+        """Traces every piece on shapes alone, so that a faulty one fails before weights load."""
+        batch = self._blank_batch(1, 1)
+        column = batch.behavior_logp
         with blaming("curriculum"):
-            jax.eval_shape(self.choose, state.curriculum, jax.random.key(0))
+            jax.eval_shape(lambda state: self.choose(state, jax.random.key(0)), state.curriculum)
         fields, _, _ = jax.eval_shape(self._assess, batch, state.curriculum, state.shaping)
-        inputs = batch.weights, batch.columns | fields["columns"]
+        sampled = {} if self.offline else dict.fromkeys(("behavior_logp", "staleness"), column)
+        self.columns = batch.columns | fields["columns"] | sampled
+        inputs = batch.weights, self.columns
         with blaming("normalizer"):
             jax.eval_shape(self.learner.normalizer, column, batch.budget)
-        with blaming("loss"):
+        with blaming("loss or correction"):
             jax.eval_shape(functools.partial(self.learner.objective), column, column, *inputs)
         if self.critic:
             with blaming("critic.loss"):
@@ -205,4 +239,4 @@ class Stage:
             return self.learner.optimizer(rate).update(params, state, params)
 
         with blaming("optimizer or clip"):
-            jax.eval_shape(update, 0.0, params, state.optimizer)
+            jax.eval_shape(update, 0.0, state.params, state.optimizer)

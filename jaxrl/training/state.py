@@ -16,7 +16,8 @@ class TrainState(NamedTuple):
     """One tree of sharded arrays. With the seed and the step, it decides all that follows.
 
     Attributes:
-        params: The policy's float32 master weights.
+        params: The policy's float32 master weights or, with LoRA, its adapter's.
+        frozen: With LoRA, the base model, which the policy, reference and critic share.
         reference: The weights that the stage began with, if a piece reads "ref_logp".
         critic: The value network, if a piece reads "value".
         shaping: The state of each shaping reward, by name.
@@ -24,9 +25,15 @@ class TrainState(NamedTuple):
     """
 
     params: Params
+    frozen: Params
     reference: Params | None
     optimizer: Any
     critic: Trained | None
     curriculum: Any
     shaping: dict[str, Any]
     failures: Any
+
+    @property
+    def weights(self) -> Params:
+        """The whole policy."""
+        return self.frozen | self.params

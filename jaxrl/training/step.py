@@ -7,16 +7,16 @@ curriculum -> task -> rollout -> reward -> selection -> advantage -> objective -
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.batch import Batch, collate, merge
 from jaxrl.episode import Episode
 from jaxrl.errors import JaxrlError
-from jaxrl.rollouts.episodes import Actor
+from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.process import Meter
-from jaxrl.training import summaries
+from jaxrl.training import cost, summaries
 from jaxrl.training.experiment import Experiment
+from jaxrl.training.pipeline import Pipeline
 from jaxrl.training.stage import Stage
 from jaxrl.training.state import Trained, TrainState
 
@@ -24,57 +24,57 @@ _MOST_FAILURES = 3
 
 
 def train_step(
-    experiment: Experiment, stage: Stage, state: TrainState, step: int, done: int
+    experiment: Experiment,
+    stage: Stage,
+    pipeline: Pipeline,
+    state: TrainState,
+    step: int,
+    done: int,
 ) -> tuple[TrainState, dict[str, Any], list[Episode]]:
     """Returns the new state, the step's metrics and its episodes. The old state is used up.
 
     `done` is how many of the stage's steps came before this one.
     """
     meter = Meter()
-    batch, state, episodes, line = _collect(experiment, stage, state, step, meter)
+    batch, state, episodes, line = _collect(stage, pipeline, state, step, meter)
+    batch = _scored(stage, state, batch, stage.reads - stage.early, batch.weighted, meter)
+    if not stage.offline:
+        staleness = np.where(batch.version >= 0, done - batch.version, 0).astype(np.float32)
+        batch = batch.updated(columns={"staleness": staleness})
     with meter.phase("update"):
         order = np.random.default_rng([experiment.config.seed, step % 2**32])
-        state, learned = _learn(stage, state, batch, done, order)
+        state, learned = _learn(stage, state, batch, done, order, meter)
+    with meter.phase("rollout"):
+        pipeline.join()
     if learned["skipped"]:
         experiment.note(f"step {step}: the loss or its gradient is not finite; update skipped")
     if stage.offline:
-        line = learned | {"truncated": summaries.outcomes(episodes)["truncated"]} | meter.read()
+        line = learned | {"truncated": summaries.outcomes(episodes)["truncated"]}
+        line |= summaries.costs(meter, int(batch.actions.sum()), experiment.peak_flops)
         return state, {f"sft/{key}": value for key, value in line.items()}, []
-    line |= summaries.critic(batch) | {"tokens/sampled": summaries.sampled_tokens(episodes)}
-    return state, summaries.outcomes(episodes) | learned | line | meter.read(), episodes
-
-
-@jax.jit
-def _keys(seed: int, step: int, attempt: int) -> tuple[jax.Array, jax.Array]:
-    """Randomness is a function of the step, so a checkpoint needs no generator."""
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), step), attempt)
-    return jax.random.fold_in(key, 0), jax.random.fold_in(key, 1)
+    tokens = summaries.sampled_tokens(episodes)
+    line |= summaries.critic(batch) | summaries.staleness(batch) | {"tokens/sampled": tokens}
+    line |= summaries.costs(meter, tokens, experiment.peak_flops)
+    return state, summaries.outcomes(episodes) | learned | line, episodes
 
 
 def _collect(
-    experiment: Experiment, stage: Stage, state: TrainState, step: int, meter: Meter
+    stage: Stage, pipeline: Pipeline, state: TrainState, step: int, meter: Meter
 ) -> tuple[Batch, TrainState, list[Episode], dict[str, Any]]:
     """Rolls out until enough groups are admitted, or for `selection.rounds` rounds."""
     rollout = stage.config.rollout
-    actor = Actor(experiment.sampler, state.params, stage.decoding, rollout.group, experiment.tools)
-    curriculum, shaping = state.curriculum, state.shaping
     parts, lines, seen, wanted = [], [], [], rollout.prompts
     for attempt in range(stage.config.selection.rounds):
-        problem_key, token_key = _keys(experiment.config.seed, step, attempt)
-        chosen, chances, curriculum = stage.choose(curriculum, problem_key)
-        with meter.phase("rollout"):
-            prompts = [stage.prompts[index] for index in np.asarray(chosen).tolist()]
-            episodes = stage.rollout(actor, prompts, token_key)
-        with meter.phase("reward"):
-            if not stage.offline:
-                experiment.grader.grade(episodes, step)
-        with meter.phase("score"):
-            batch = _scored(stage, state, collate(episodes, rollout.max_new_tokens))
-        batch, curriculum, shaping = stage.assess(batch, curriculum, shaping)
+        episodes, chances, curriculum = pipeline.take(state, step, attempt, meter)
+        batch = collate(episodes, rollout.max_new_tokens)
+        meter.flops += 0 if stage.offline else stage.flops(batch, batch.group >= 0)
+        batch = _scored(stage, state, batch, stage.early, batch.group >= 0, meter)
+        batch, curriculum, shaping = stage.assess(batch, curriculum, state.shaping)
+        state = state._replace(curriculum=curriculum, shaping=shaping)
 
         admitted = _weighted_groups(batch)
         parts.append((batch, np.isin(batch.group, admitted[:wanted])))
-        sources = zip(stage.pool.sources, np.asarray(chances).tolist(), strict=True)
+        sources = zip(stage.pool.sources, chances, strict=True)
         lines.append(
             {f"curriculum/prob/{source}": chance for source, chance in sources}
             | {k: float(v.sum()) / len(v) for k, v in batch.rewards.items() if k != "outcome"}
@@ -85,23 +85,28 @@ def _collect(
             break
     if parts[1:]:
         batch = merge(parts, len(batch.group))
-    state = state._replace(curriculum=curriculum, shaping=shaping)
     return batch, state, seen, summaries.means(lines) | {"rounds": len(parts)}
 
 
 def _weighted_groups(batch: Batch) -> np.ndarray:
-    return np.unique(batch.group[batch.weights["default"].any(-1)])
+    return np.unique(batch.group[batch.weighted])
 
 
-def _scored(stage: Stage, state: TrainState, batch: Batch) -> Batch:
-    """Adds the columns that some piece reads."""
+def _scored(
+    stage: Stage, state: TrainState, batch: Batch, names: set[str], rows: np.ndarray, meter: Meter
+) -> Batch:
+    """Adds those of the named columns that a network computes, for the bool[N] `rows`."""
+    scorers: dict[str, Any] = {
+        "old_logp": (stage.learner, state.params),
+        "ref_logp": (stage.learner, state.reference),
+        "value": (stage.critic, state.critic and state.critic.params),
+    }
     columns = {}
-    if "old_logp" in stage.reads:
-        columns["old_logp"] = stage.learner.score(state.params, batch)
-    if state.reference:
-        columns["ref_logp"] = stage.learner.score(state.reference, batch)
-    if stage.critic and state.critic:
-        columns["value"] = stage.critic.score(state.critic.params, batch)
+    with meter.phase("score"):
+        for name in sorted(names & scorers.keys()):
+            learner, params = scorers[name]
+            columns[name] = learner.score(params, state.frozen, batch, rows)
+            meter.flops += stage.flops(batch, rows)
     return batch.updated(columns=columns)
 
 
@@ -116,7 +121,12 @@ def _minibatches(stage: Stage, batch: Batch, order: np.random.Generator) -> Iter
 
 
 def _learn(
-    stage: Stage, state: TrainState, batch: Batch, done: int, order: np.random.Generator
+    stage: Stage,
+    state: TrainState,
+    batch: Batch,
+    done: int,
+    order: np.random.Generator,
+    meter: Meter,
 ) -> tuple[TrainState, dict[str, float]]:
     policy, critic = Trained(state.params, state.optimizer), state.critic
     rate, failures, skipped, lines = float(stage.learning_rate(done)), int(state.failures), 0, []
@@ -126,11 +136,15 @@ def _learn(
         critic_applied = policy_applied = True
         if stage.critic and critic:
             critic_rate = stage.config.critic.optimizer.learning_rate
-            critic, found, critic_applied = stage.critic.update(critic, part, critic_rate)
+            critic, found, critic_applied = stage.critic.update(
+                critic, state.frozen, part, critic_rate
+            )
             line |= {f"critic/{key}": value for key, value in found.items()}
         if not warming_up:
-            policy, found, policy_applied = stage.learner.update(policy, part, rate)
+            policy, found, policy_applied = stage.learner.update(policy, state.frozen, part, rate)
             line |= found
+        passes = cost.passes_per_update(bool(state.frozen)) * (bool(critic) + (not warming_up))
+        meter.flops += passes * stage.flops(part, part.weighted)
         lines.append(line)
         failures = 0 if critic_applied and policy_applied else failures + 1
         skipped += failures > 0
@@ -139,7 +153,7 @@ def _learn(
                 f"Training diverged: the loss was not finite {failures} times in a row, and those "
                 "updates were skipped. Lower the learning rate, or check the loss and the rewards."
             )
-    count = jax.device_put(np.int32(failures), state.failures.sharding)
+    count = meshes.put(np.int32(failures), state.failures.sharding)
     state = state._replace(**policy._asdict(), critic=critic, failures=count)
     extra = {"skipped": skipped, "learning_rate": 0.0 if warming_up else rate}
     return state, {"loss": 0.0} | summaries.means(lines) | extra

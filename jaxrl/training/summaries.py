@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxrl.batch import Batch
 from jaxrl.episode import Episode, Finish, Source
+from jaxrl.runtime.chips import peak_memory_gib
+from jaxrl.runtime.process import Meter
 
 
 def means(lines: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -75,6 +77,24 @@ def critic(batch: Batch) -> dict[str, float]:
     returns, values = (batch.columns[name][trained].astype(float) for name in ("return", "value"))
     explained = 1 - (returns - values).var() / returns.var() if returns.var() > 1e-10 else np.nan
     return {"critic/explained_variance": float(explained), "critic/value": float(values.mean())}
+
+
+def staleness(batch: Batch) -> dict[str, float]:
+    """How many steps before this update its tokens were sampled."""
+    ages = batch.columns["staleness"][batch.version >= 0]
+    if not ages.size:
+        return {}
+    return {"staleness": float(ages.mean()), "staleness/max": float(ages.max())}
+
+
+def costs(meter: Meter, tokens: int, peak_flops: float) -> dict[str, float]:
+    """The only figures that differ between two runs of one config."""
+    line = meter.read()
+    return line | {
+        "time/tokens_per_second": tokens / line["seconds"],
+        "time/mfu": meter.flops / line["seconds"] / peak_flops,
+        "memory/peak_gib": peak_memory_gib(),
+    }
 
 
 def evaluation(episodes: Sequence[Episode]) -> dict[str, float]:

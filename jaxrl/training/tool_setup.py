@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from jaxrl import pieces
@@ -12,6 +13,7 @@ from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.rewards.grader import Grader
 from jaxrl.rollouts.formats import CodeTags, JsonCalls
 from jaxrl.rollouts.toolkit import Toolkit
+from jaxrl.runtime import hosts
 from jaxrl.tools.functions import function_tool, python_tool
 
 
@@ -47,7 +49,11 @@ def make_toolkit(config: ConfigDict, tokenizer: Tokenizer) -> Toolkit | None:
 
 
 def verified_traces(
-    prompts: Sequence[Prompt], tools: Toolkit | None, grader: Grader, note: Callable[[str], None]
+    prompts: Sequence[Prompt],
+    tools: Toolkit | None,
+    grader: Grader,
+    mesh: Mesh,
+    note: Callable[[str], None],
 ) -> list[Prompt]:
     """Keeps the solutions that are well formed and right, and runs code that has no output yet."""
     if tools is None or not isinstance(tags := tools.format, CodeTags):
@@ -79,7 +85,7 @@ def verified_traces(
         note(f"Left out {len(faults)} of {len(solved)} traces. The first is {faults[0]}.")
 
     unrun = [action for _, turns in kept for action, output in turns[:-1] if output is None]
-    results = tools.call_all([tags.requests(action)[0] for action in unrun])
+    results = hosts.on_leader(mesh, lambda: tools.call_all([tags.requests(a)[0] for a in unrun]))
     outputs = {action: output for action, (_, output, _) in zip(unrun, results, strict=True)}
     traces = []
     for index, (prompt, turns) in enumerate(kept):

@@ -1,0 +1,184 @@
+"""Whether a config's last stage fits some chips, from its real programs compiled for them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxrl.batch import bucket
+from jaxrl.episode import Prompt
+from jaxrl.evaluation.programs import Program
+from jaxrl.models.architecture import Architecture
+from jaxrl.problem import Problem
+from jaxrl.runtime.chips import GIB, Chip
+from jaxrl.runtime.mesh import device_bytes, row_shards
+from jaxrl.sampling import lowering
+from jaxrl.training import cost
+from jaxrl.training.defaults import run_defaults
+from jaxrl.training.experiment import open_model
+from jaxrl.training.rig import Rig, lora_of
+from jaxrl.training.schema import plain, resolve
+from jaxrl.training.stage import Stage
+from jaxrl.training.state import Trained
+
+Imagined = tuple[Chip, Sequence[Any]]
+_USUAL_PROMPT = 512
+
+
+def plan(
+    config: Any, imagined: Imagined, scratch: Path, note: Callable[[str], None]
+) -> dict[str, Any]:
+    """Every prompt and completion is taken to be at its limit."""
+    config = resolve(config)
+    architecture = open_model(config, scratch).architecture
+    tensors = [config.mesh.tensor]
+    if plain(config.mesh) == run_defaults()["mesh"]:
+        # Splitting a layer costs traffic at every product, so it is the last resort.
+        divides = np.gcd(len(imagined[1]), architecture.kv_heads)
+        tensors = [size for size in (1, 2, 4, 8) if divides % size == 0]
+    for config.mesh.tensor in tensors:
+        result = _on_mesh(config, architecture, imagined, note)
+        # No mesh makes the train state any smaller.
+        if result["fits"] or not result["compiled"]:
+            break
+    return result
+
+
+def _on_mesh(
+    config: ConfigDict, architecture: Architecture, imagined: Imagined, note: Callable[[str], None]
+) -> dict[str, Any]:
+    chip, rollout = imagined[0], config.rollout
+    prompt = config.data.max_prompt_tokens or _USUAL_PROMPT
+    rig = Rig.of(config, architecture, lora_of(config), note, imagined)
+    with jax.set_mesh(rig.mesh):
+        stage = Stage(config, [Prompt(Problem(""), [0], 0)], rig, stop_ids=(0,))
+        state = stage.shapes()
+    gradient = device_bytes(state.params)
+    held = {
+        "weights": device_bytes((state.params, state.frozen)),
+        "reference": device_bytes(state.reference),
+        "optimizer": device_bytes(state.optimizer),
+        "critic": device_bytes(state.critic),
+    }
+    feasible = stage.resident + gradient < rig.memory
+    settings: dict[str, Any] = {f"mesh.{axis}": size for axis, size in rig.mesh.shape.items()}
+    note(f"Compiling for the mesh {dict(rig.mesh.shape)}.")
+
+    with jax.set_mesh(rig.mesh):
+        lowered = _learning(stage, state, bucket(prompt - 1), feasible, settings)
+    learning = {name: Program.of(program, feasible) for name, program in lowered.items()}
+    updating = {"gradient": gradient, "update_temporaries": _most_temporary(learning)}
+    sampling, writing, seconds = {}, {}, 0.0
+    if not stage.offline:
+        sampler = rig.sampler(config, None, prompt, stage.resident)  # type: ignore[arg-type]
+        groups = rollout.prompts * (1 + config.overlap.staleness)
+        found = lowering.lower(
+            sampler, state.weights, stage.decoding, groups, rollout.group, prompt
+        )
+        sampling = {name: Program.of(program, feasible) for name, program in found.programs.items()}
+        writing = {
+            "sampler_weights": rig.sampler_weight_bytes(),
+            "sampler_cache": found.cache,
+            "sampler_temporaries": _most_temporary(sampling),
+        }
+        settings |= {"sampler.slots": found.geometry.slots}
+        settings |= {"sampler.tensor": rig.sampler_mesh.shape["tensor"]}
+        seconds = _decoding_seconds(config, rig, chip, found.geometry.slots)
+
+    programs = sampling | learning
+    phases = {
+        "update": stage.resident + sum(updating.values()),
+        "sampling": (0 if rig.apart else stage.resident) + sum(writing.values()),
+    }
+    overflows = [f"Compiling '{name}': {p.overflow}" for name, p in programs.items() if p.overflow]
+    fits = feasible and not overflows and max(phases.values()) <= rig.memory
+    learning_seconds = _learning_seconds(config, stage, rig, chip, prompt)
+    beside = rig.apart and config.overlap.staleness
+    return {
+        "fits": fits,
+        "compiled": feasible,
+        "bytes_per_device": max(phases.values()),
+        "device_memory": rig.memory,
+        "bytes_by_kind": held | updating | writing,
+        "pallas_kernels": sorted({name for p in programs.values() for name in p.kernels}),
+        "collectives": {name: program.collectives for name, program in programs.items()},
+        "min_step_seconds": (max if beside else sum)([seconds, learning_seconds]),
+        "prompt_tokens": prompt,
+        "settings": settings,
+        "advice": [] if fits else overflows + _advice(phases, stage.resident + gradient, rig),
+    }
+
+
+def _learning(
+    stage: Stage, state: Any, prefix: int, feasible: bool, settings: dict[str, Any]
+) -> dict[str, Any]:
+    """Lowers the learners' programs, and adds the micro-batch that they take to `settings`."""
+    programs, row = (
+        {"advantages": stage.lower_assess(state, prefix + 1)},
+        stage.decoding.max_new_tokens,
+    )
+    policy = Trained(state.params, state.optimizer)
+    for name, learner, trained in (
+        ("critic", stage.critic, state.critic),
+        ("policy", stage.learner, policy),
+    ):
+        if learner is None:
+            continue
+        inputs = trained.params, state.frozen, ["default"], stage.columns
+        lower = functools.partial(learner.lower_gradient, *inputs)
+        network, limits = learner.network, learner.limits
+        if feasible:
+            network, limits = learner.fitted("gradient", lower, prefix, row)
+        shape = limits.shapes(prefix, row)[-1]
+        programs[f"{name}_gradient"] = lower(network, shape)
+        programs[f"{name}_step"] = learner.lower_apply(trained)
+        settings |= {"learner.micro_tokens": shape.tokens, "learner.remat": network.network.remat}
+    return programs
+
+
+def _most_temporary(programs: dict[str, Program]) -> int:
+    return max(program.temporary or 0 for program in programs.values())
+
+
+def _decoding_seconds(config: ConfigDict, rig: Rig, chip: Chip, slots: int) -> float:
+    """Each decoding step reads the layers' weights, and each token the cache of its own row."""
+    arch, rollout, mesh = rig.network.architecture, config.rollout, rig.sampler_mesh
+    rows, tokens = rollout.prompts * rollout.group, rollout.max_new_tokens
+    steps = tokens * max(rows / (slots * row_shards(mesh)), 1)
+    weights = cost.forward_flops(arch, [], [0], [1]) / 2 / mesh.shape["tensor"]
+    seen = sum(min(tokens / 2, window or tokens) for window in arch.windows)
+    cache = rows * tokens * seen * 2 * arch.kv_heads * arch.head_dim / mesh.size
+    return (steps * weights + cache) * rig.network.dtype.itemsize / chip.bandwidth
+
+
+def _learning_seconds(config: ConfigDict, stage: Stage, rig: Rig, chip: Chip, prompt: int) -> float:
+    rollout = config.rollout
+    rows = np.ones(rollout.prompts * rollout.group)
+    prefixes = np.full(rollout.prompts, prompt)
+    one = cost.forward_flops(
+        rig.network.architecture, prefixes, rows * prompt, rows * rollout.max_new_tokens
+    )
+    updates = config.learner.epochs * (1 + bool(stage.critic))
+    passes = len(stage.reads - {"advantage"}) + updates * cost.passes_per_update(
+        bool(rig.network.lora)
+    )
+    return passes * one / (rig.mesh.size * chip.flops)
+
+
+def _advice(phases: dict[str, int], state: int, rig: Rig) -> list[str]:
+    if state >= rig.memory:
+        factor = int(np.ceil(state / (0.6 * rig.memory)))
+        return [
+            f"The train state and its gradient alone take {state / GIB:.1f} GiB of each device. "
+            f"Use about {factor} times the devices in mesh.fsdp, or set lora.rank."
+        ]
+    if phases["sampling"] > rig.memory:
+        return ["Lower sampler.slots or rollout.max_new_tokens, or raise sampler.tensor."]
+    return [
+        "Set learner.micro_tokens=0 and learner.remat=true, lower rollout.max_new_tokens or "
+        "data.max_prompt_tokens, or use more devices."
+    ]

@@ -1,0 +1,142 @@
+"""Lays rows end to end in packs of a few fixed shapes, with each prefix once in a pack."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl.kernels.packed import Segments
+
+# A pack counts as full once this many rows in a row have not fitted.
+_MISSES = 32
+
+
+class Shape(NamedTuple):
+    """What one shard of a pack holds at most. Each shape is compiled once."""
+
+    tokens: int
+    row_tokens: int
+    rows: int
+    longest_prefix: int
+    longest_row: int
+
+
+class Bundle(NamedTuple):
+    """A prefix, and the rows that follow it, by any number that the caller knows them by."""
+
+    prefix: Sequence[int]
+    rows: dict[int, Sequence[int]]
+
+
+class Placed(NamedTuple):
+    """A bundle in a pack: where its prefix starts, and where each of its rows does."""
+
+    shard: int
+    bundle: Bundle
+    start: int
+    row_starts: list[int]
+
+
+@dataclasses.dataclass
+class _Shard:
+    bundles: list[Bundle] = dataclasses.field(default_factory=list)
+    tokens: int = 0
+    row_tokens: int = 0
+    rows: int = 0
+
+    def take(self, bundle: Bundle, shape: Shape) -> Bundle:
+        """Adds the rows that fit, and returns the others."""
+        taken, left = Bundle(bundle.prefix, {}), Bundle(bundle.prefix, {})
+        for number, row in bundle.rows.items():
+            more = len(row) + (0 if taken.rows else len(bundle.prefix))
+            fits = (
+                self.tokens + more <= shape.tokens
+                and self.row_tokens + len(row) <= shape.row_tokens
+                and self.rows < shape.rows
+            )
+            (taken if fits else left).rows[number] = row
+            if fits:
+                self.tokens += more
+                self.row_tokens += len(row)
+                self.rows += 1
+        if taken.rows:
+            self.bundles.append(taken)
+        return left
+
+
+class Pack(NamedTuple):
+    """`tokens` is i32[shards, shape.tokens]."""
+
+    shape: Shape
+    tokens: np.ndarray
+    segments: Segments
+    placed: list[Placed]
+
+
+def aligned(tokens: int, platform: str) -> int:
+    """Rounds up to whole tiles of the attention that runs there."""
+    tile = (512 if tokens > 2048 else 128) if platform != "cpu" else 32 if tokens > 64 else 16
+    return max(-(-tokens // tile), 1) * tile
+
+
+def pack(bundles: Iterable[Bundle], shapes: Sequence[Shape], shards: int) -> Iterator[Pack]:
+    """Fills packs of the last shape, until what is left fits one of the smaller ones before it.
+
+    A bundle goes to the least loaded shard. One that is split repeats its prefix in each part.
+    """
+    waiting = collections.deque(bundles)
+    remaining = sum(len(row) for bundle in waiting for row in bundle.rows.values())
+    while waiting:
+        for shape in shapes:
+            if shape is shapes[-1]:
+                filled = _fill(waiting, shape, shards)
+            elif remaining <= shards * shape.row_tokens:
+                filled = _fill(rest := waiting.copy(), shape, shards)
+                if not rest:
+                    waiting = rest
+                    break
+        assert any(shard.rows for shard in filled), "the largest shape must hold any one row"
+        remaining -= sum(shard.row_tokens for shard in filled)
+        yield _laid_out(filled, shape)
+
+
+def blank(shape: Shape, shards: int) -> Pack:
+    return _laid_out([_Shard() for _ in range(shards)], shape)
+
+
+def _fill(waiting: collections.deque[Bundle], shape: Shape, shards: int) -> list[_Shard]:
+    filled, missed, misses = [_Shard() for _ in range(shards)], [], 0
+    while waiting and misses < _MISSES:
+        bundle = waiting.popleft()
+        for shard in sorted(filled, key=lambda shard: shard.tokens + shard.rows):
+            if not (bundle := shard.take(bundle, shape)).rows:
+                misses = 0
+                break
+        else:
+            missed.append(bundle)
+            misses += len(bundle.rows)
+    waiting.extendleft(reversed(missed))
+    return filled
+
+
+def _laid_out(filled: Sequence[_Shard], shape: Shape) -> Pack:
+    tokens = np.zeros((len(filled), shape.tokens), np.int32)
+    start, shared_start, shared_end = np.zeros((3, *tokens.shape), np.int32) + np.arange(
+        shape.tokens, dtype=np.int32
+    )
+    placed = []
+    for index, shard in enumerate(filled):
+        end = 0
+        for bundle in shard.bundles:
+            first, starts = end, []
+            for part in (bundle.prefix, *bundle.rows.values()):
+                where = index, slice(end, end + len(part))
+                tokens[where], start[where], shared_start[where] = part, end, first
+                shared_end[where] = min(end, first + len(bundle.prefix))
+                starts.append(end)
+                end += len(part)
+            placed.append(Placed(index, bundle, first, starts[1:]))
+    segments = Segments(start, shared_start, shared_end, shape.longest_prefix, shape.longest_row)
+    return Pack(shape, tokens, segments, placed)

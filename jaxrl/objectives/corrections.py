@@ -1,0 +1,41 @@
+"""Corrections: `function(tokens, **settings)`, returning a weight on each token's policy loss.
+
+They make up for tokens that other weights, or other numerics, sampled. No gradient flows through
+them, and they leave the normalizer's count alone.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.errors import unknown
+from jaxrl.objectives.terms import LOG_RATIO_LIMIT, Tokens
+
+
+def truncated_is(
+    tokens: Tokens,
+    *,
+    cap: float = 2.0,
+    level: str = "token",
+    drop: bool = False,
+    stale_only: bool = True,
+) -> jax.Array:
+    """The learner's probability before this step's updates over the sampler's, up to `cap`.
+
+    Args:
+        level: "token", or "sequence" for the product over a row.
+        drop: Gives weight 0 past the cap, as decoupled PPO does.
+        stale_only: Takes a token from the current weights to need no correction.
+    """
+    if level not in (levels := ("token", "sequence")):
+        raise unknown("correction.level", level, levels)
+    columns = tokens.columns
+    counted = tokens.mask & (columns["staleness"] > 0) if stale_only else tokens.mask
+    gap = jnp.where(counted, columns["old_logp"] - columns["behavior_logp"], 0.0)
+    if level == "sequence":
+        gap = jnp.broadcast_to(gap.sum(-1, keepdims=True), gap.shape)
+    ratio = jnp.exp(jnp.clip(gap, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT))
+    return jnp.where(ratio > cap, 0.0 if drop else cap, ratio)
+
+
+def none(tokens: Tokens) -> jax.Array:
+    return jnp.ones(tokens.logp.shape)

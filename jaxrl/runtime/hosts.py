@@ -1,0 +1,91 @@
+"""What the processes of one run tell each other. With one process, all of it costs nothing."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxrl.errors import JaxrlError, excerpt
+
+_FIRST_BYTES = 256
+
+
+def several() -> bool:
+    return jax.process_count() > 1
+
+
+def leads() -> bool:
+    """Whether this is the host that writes the logs."""
+    return jax.process_index() == 0
+
+
+def owns(number: int) -> bool:
+    """Deals numbered work out among the hosts."""
+    return number % jax.process_count() == jax.process_index()
+
+
+def gathered(mesh: Mesh, value: Any) -> list[Any]:
+    """Every host's value, in order. They travel as JSON, through the devices of `mesh`."""
+    if not several():
+        return [value]
+    payload, size = json.dumps(value).encode(), _FIRST_BYTES
+    while True:
+        message = (len(payload).to_bytes(8) + payload).ljust(size)[:size]
+        messages = _exchange(mesh, message)
+        lengths = [int.from_bytes(message[:8]) for message in messages]
+        if max(lengths) + 8 <= size:
+            return [json.loads(m[8 : 8 + n]) for m, n in zip(messages, lengths, strict=True)]
+        size = _FIRST_BYTES << 4 * -(-((max(lengths) + 8) // _FIRST_BYTES).bit_length() // 4)
+
+
+def together(mesh: Mesh, work: Callable[[], Any]) -> list[Any]:
+    """Gathers what `work` returns on each host. If it fails on one, it fails on all."""
+    if not several():
+        return [work()]
+    try:
+        outcome = {"value": work()}
+    except (JaxrlError, OSError) as error:
+        outcome = {"error": f"{error} (on host {jax.process_index()})"}
+    outcomes = gathered(mesh, outcome)
+    for failed in (outcome for outcome in outcomes if "error" in outcome):
+        raise JaxrlError(failed["error"])
+    return [outcome["value"] for outcome in outcomes]
+
+
+def on_leader(mesh: Mesh, work: Callable[[], Any]) -> Any:
+    """Does `work` on one host. The others wait for it, and get its result."""
+    return together(mesh, work if leads() else lambda: None)[0]
+
+
+def agree(mesh: Mesh, settings: Mapping[str, Any], what: str) -> None:
+    """Refuses to go on unless every host has the same settings."""
+    first, *others = gathered(mesh, settings)
+    for host, theirs in enumerate(others, 1):
+        if keys := sorted(key for key in {*first, *theirs} if first.get(key) != theirs.get(key)):
+            shown = (
+                f"{k} ({excerpt(first.get(k), 40)}, {excerpt(theirs.get(k), 40)})" for k in keys
+            )
+            raise JaxrlError(
+                f"Hosts 0 and {host} differ in their {what}: {'; '.join(shown)}. Start every host "
+                "with the same command, the same files and the same version of jaxrl."
+            )
+
+
+def _exchange(mesh: Mesh, message: bytes) -> list[bytes]:
+    ours, split = np.frombuffer(message, np.uint8)[None], PartitionSpec(mesh.axis_names)
+    with jax.set_mesh(mesh):
+        parts = jax.make_array_from_callback(
+            (mesh.size, len(message)), NamedSharding(mesh, split), lambda _: ours
+        )
+        whole = np.asarray(_replicated(mesh, parts))
+    rows = {device.process_index: row for device, row in zip(mesh.devices.flat, whole, strict=True)}
+    return [rows[host].tobytes() for host in sorted(rows)]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _replicated(mesh: Mesh, x: jax.Array) -> jax.Array:
+    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec()))

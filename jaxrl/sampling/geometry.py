@@ -1,0 +1,77 @@
+"""The shapes of one call to the sampler. They are few, because each is compiled."""
+
+import dataclasses
+
+from jaxrl.batch import bucket
+from jaxrl.models.packing import Shape, aligned
+from jaxrl.sampling.decode import Decoding
+
+
+def _rounded(count: int) -> int:
+    return bucket(count) if count > 16 else 1 << (count - 1).bit_length()
+
+
+@dataclasses.dataclass(frozen=True)
+class Geometry:
+    """All counts are for one shard of rows.
+
+    Attributes:
+        slots: The rows that decode at once.
+        tail_slots: The same, for the last few rows.
+        prompts: The most prompts that those rows have.
+        group: The most rows under one of them.
+        steps: The most tokens in one dispatch.
+        packs: The shapes in which prompts, and rows that were carried over, are read.
+    """
+
+    slots: int
+    tail_slots: int
+    prompts: int
+    group: int
+    steps: int
+    page: int
+    pages_per_row: int
+    prefix_page: int
+    pages_per_prefix: int
+    packs: tuple[Shape, ...]
+
+    @classmethod
+    def of(
+        cls,
+        decoding: Decoding,
+        *,
+        slots: int,
+        groups: int,
+        group: int,
+        prefix: int,
+        carried: int,
+        looking: bool,
+        platform: str,
+    ) -> "Geometry":
+        """For `groups` groups, with prefixes and carried-over rows up to the given lengths.
+
+        When `looking`, the host checks often for stop strings and replies.
+        """
+        cpu, budget, prefix = platform == "cpu", decoding.max_new_tokens, bucket(prefix)
+        slots = min(slots, _rounded(groups * group))
+        groups, group = groups * -(-group // slots), min(group, slots)
+        together = min(groups, -(-slots // group))
+        row = carried and min(max(1 << (carried - 1).bit_length(), 64), budget)
+        full = max(min(together * (prefix + group * row), 2048 if cpu else 8192), prefix + row)
+        sizes = [full // 4, full] if full // 4 >= max(256, prefix + row) else [full]
+        page, prefix_page = (min(bucket(budget), 64), min(prefix, 128)) if cpu else (128, 128)
+        # Fewer rows are quicker only where a step is bound by arithmetic, not by reading weights.
+        shrinks = budget > 32 and slots // 4 >= (4 if cpu else 64)
+        return cls(
+            slots=slots,
+            tail_slots=slots // 4 if shrinks else slots,
+            # A group's last row outlasts its first, so more prompts are open than fill the slots.
+            prompts=min(_rounded(groups), slots, 4 * together),
+            group=group,
+            steps=min(8 if looking else 32, budget),
+            page=page,
+            pages_per_row=-(-budget // page),
+            prefix_page=prefix_page,
+            pages_per_prefix=-(-prefix // prefix_page),
+            packs=tuple(Shape(aligned(size, platform), size, slots, prefix, row) for size in sizes),
+        )

@@ -1,0 +1,52 @@
+"""The sampler's programs at their largest, lowered from shapes alone."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.models.attention import Pools
+from jaxrl.models.packing import blank
+from jaxrl.models.transformer import Params, unroll
+from jaxrl.runtime import mesh as meshes
+from jaxrl.sampling.decode import Decoding, decode, prefill
+from jaxrl.sampling.geometry import Geometry
+from jaxrl.sampling.pages import abstract_pools
+from jaxrl.sampling.sampler import Sampler, cast
+from jaxrl.sampling.scheduler import blank_slots
+
+
+class Lowered(NamedTuple):
+    """`cache` is the bytes of one device, with every slot at its longest."""
+
+    programs: dict[str, Any]
+    cache: int
+    geometry: Geometry
+
+
+def lower(
+    sampler: Sampler, params: Params, decoding: Decoding, groups: int, group: int, prompt: int
+) -> Lowered:
+    network, mesh = sampler.network, sampler.mesh
+    shards = meshes.row_shards(mesh)
+    geometry = sampler.geometry(decoding, groups, group, prompt, carried=0, looking=False)
+    layout, feed = blank_slots(geometry, shards, geometry.slots)
+    packed = blank(geometry.packs[-1], shards)
+    shared = abstract_pools(network, mesh, layout.prefix_pages[0].size, geometry.prefix_page)
+    own = abstract_pools(network, mesh, layout.pages[0].size, geometry.page)
+    copy = jax.eval_shape(lambda params: cast(network, params), params)
+    stacked = (
+        params if jax.tree.leaves(params)[0].sharding.mesh == mesh else meshes.abstract(mesh, copy)
+    )
+    unrolled = meshes.abstract(mesh, jax.eval_shape(unroll, copy), fsdp=not sampler.gather)
+    reading = meshes.abstract_rows(mesh, (packed.tokens, packed.segments))
+    writing = (
+        list(map(Pools, shared, own)),
+        *meshes.abstract_rows(mesh, (layout, feed, np.int32(0))),
+    )
+    with jax.set_mesh(mesh):
+        programs = {
+            "prefill": prefill.lower(network, stacked, *reading),
+            "decode": decode.lower(network.clone(unrolled=True), decoding, unrolled, *writing),
+        }
+    return Lowered(programs, meshes.device_bytes((shared, own)), geometry)

@@ -1,0 +1,70 @@
+"""The paged cache: pools that start small, and double when the tokens in use outgrow them."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from jaxrl.models.attention import KeyValues
+from jaxrl.models.transformer import Transformer
+from jaxrl.runtime.mesh import ROWS, fitted, row_shards
+from jaxrl.sampling.decode import placed
+
+
+def pool_shape(network: Transformer, shards: int, pages: int, size: int) -> tuple[int, ...]:
+    return shards, pages, network.architecture.kv_heads, size, network.architecture.head_dim
+
+
+def abstract_pools(network: Transformer, mesh: Mesh, pages: int, size: int) -> list[KeyValues]:
+    shape = pool_shape(network, row_shards(mesh), pages, size)
+    place = NamedSharding(mesh, fitted(mesh, shape, [ROWS, None, "tensor"]))
+    pool: Any = jax.ShapeDtypeStruct(shape, network.dtype, sharding=place)
+    return [(pool, pool)] * network.architecture.layers
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _empty(network: Transformer, shape: tuple[int, ...]) -> list[KeyValues]:
+    zeros = jnp.zeros(shape, network.dtype)
+    return placed([(zeros, zeros)] * network.architecture.layers)
+
+
+@jax.jit
+def _doubled(pair: KeyValues) -> KeyValues:
+    return placed(tuple(jnp.concatenate([pool, jnp.zeros_like(pool)], axis=1) for pool in pair))
+
+
+class Pages:
+    """Each layer's keys and values, in pages of `size` tokens, and which pages are free."""
+
+    def __init__(self, network: Transformer, shards: int, pages: int, size: int):
+        self.pools = _empty(network, pool_shape(network, shards, pages, size))
+        self.size, self.pages = size, pages
+        self._free = [list(range(pages)) for _ in range(shards)]
+
+    def extend(self, shard: int, held: list[int], tokens: int) -> None:
+        """Adds to the pages `held` until they have room for `tokens`."""
+        while len(held) * self.size < tokens:
+            if not self._free[shard]:
+                self._double()
+            held.append(self._free[shard].pop())
+
+    def release(self, shard: int, held: list[int]) -> None:
+        self._free[shard] += held
+        held.clear()
+
+    def places(self, held: list[int], tokens: int) -> np.ndarray:
+        """Where each of the first `tokens` goes, as `write_pages` takes it."""
+        return (np.array(held, np.int32)[:, None] * self.size + np.arange(self.size)).ravel()[
+            :tokens
+        ]
+
+    def _double(self) -> None:
+        # A layer at a time, so that the old cache and the new are never both whole.
+        for layer in range(len(self.pools)):
+            self.pools[layer] = _doubled(self.pools[layer])
+        for free in self._free:
+            free += range(self.pages, 2 * self.pages)
+        self.pages *= 2

@@ -1,0 +1,36 @@
+"""The arithmetic that a step needs, with each prompt counted once, for MFU and for plans."""
+
+import numpy as np
+
+from jaxrl.batch import Array, Batch
+from jaxrl.episode import Source
+from jaxrl.models.architecture import Architecture
+
+
+def forward_flops(arch: Architecture, prefixes: Array, rows: Array, own: Array) -> float:
+    """One pass over prefixes of these lengths, and over rows of `own` tokens after `rows` more."""
+    attended = arch.heads * arch.head_dim
+    layer = arch.width * (2 * attended + 2 * arch.kv_heads * arch.head_dim + 3 * arch.mlp_width)
+    prefixes, rows, own = (np.asarray(x, float) for x in (prefixes, rows, own))
+    # Each part: how many tokens, and the mean number of positions that they could see.
+    parts = (prefixes, prefixes / 2), (own, rows + own / 2)
+    pairs = sum(
+        (count * np.minimum(seen, window or np.inf)).sum()
+        for count, seen in parts
+        for window in arch.windows
+    )
+    products = (prefixes.sum() + own.sum()) * arch.layers * layer
+    return 2 * float(products + own.sum() * arch.vocabulary * arch.width + 2 * attended * pairs)
+
+
+def batch_flops(arch: Architecture, batch: Batch, rows: np.ndarray) -> float:
+    """One pass over the bool[N] `rows`."""
+    before = batch.prefix_length[rows] - 1
+    _, firsts = np.unique(batch.prefix[rows], return_index=True)
+    own = (batch.source[rows] != Source.PAD).sum(-1) - before - 1
+    return forward_flops(arch, before[firsts], before, own)
+
+
+def passes_per_update(lora: bool) -> int:
+    """Forward, then backward for the inputs, and for the weights unless they are frozen."""
+    return 2 if lora else 3

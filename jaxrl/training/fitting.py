@@ -1,0 +1,53 @@
+"""Chooses the size of a micro-batch from the compiler's estimate of its memory."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxrl.models.packing import Shape
+from jaxrl.runtime.chips import out_of_memory
+from jaxrl.training.micro_batches import Limits
+
+# Past these, a larger micro-batch is no faster.
+_MOST_TOKENS = {"cpu": 1280, "gpu": 16384, "tpu": 16384}
+
+
+class Fit(NamedTuple):
+    """The network, which may now rematerialize, and limits that give a number of tokens."""
+
+    network: Any
+    limits: Limits
+
+
+def fit(
+    lower: Callable[[Any, Shape], Any], network: Any, limits: Limits, prefix: int, row: int
+) -> Fit:
+    """The fastest choice whose temporaries fit `limits.room`, or else the smallest.
+
+    It depends on nothing that happened earlier, so a resumed run makes the same one.
+    """
+    chosen, tried = Fit(network, limits), set()
+    for chosen in () if limits.tokens else _choices(network, limits, prefix + row):
+        program = chosen.network, chosen.limits.shapes(prefix, row)[-1]
+        if program in tried:
+            continue
+        tried.add(program)
+        try:
+            if lower(*program).compile().memory_analysis().temp_size_in_bytes <= limits.room:
+                break
+        except jax.errors.JaxRuntimeError as error:
+            if not out_of_memory(error):
+                raise
+    return chosen
+
+
+def _choices(network: Any, limits: Limits, one_row: int) -> Iterator[Fit]:
+    """Halves the tokens twice, and then rematerializes, which costs more than that did."""
+    sizes = [_MOST_TOKENS[limits.platform]]
+    while sizes[-1] > one_row:
+        sizes.append(sizes[-1] // 2)
+    frugal = dataclasses.replace(network, network=network.network.clone(remat=True))
+    for which, counts in ((network, sizes[:3]), (frugal, sizes)):
+        yield from (Fit(which, dataclasses.replace(limits, tokens=count)) for count in counts)

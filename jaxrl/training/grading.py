@@ -1,0 +1,34 @@
+"""Rewards on several hosts: each grades its own groups, and all learn every verdict."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from jax.sharding import Mesh
+
+from jaxrl.episode import Episode, Verdict
+from jaxrl.rewards.grader import Grader
+from jaxrl.runtime import hosts
+
+
+def grade_own(grader: Grader, episodes: Sequence[Episode], step: int) -> None:
+    if own := [episode for episode in episodes if hosts.owns(episode.group)]:
+        grader.grade(own, step)
+
+
+def share_verdicts(mesh: Mesh, episodes: Sequence[Episode], grade: Callable[[], object]) -> None:
+    """Runs `grade`, which gives this host's groups their verdicts, and then exchanges them."""
+
+    def own_verdicts() -> list[tuple[int, tuple[object, ...]]]:
+        grade()
+        own = (
+            pair for pair in enumerate(episodes) if hosts.several() and hosts.owns(pair[1].group)
+        )
+        return [(row, dataclasses.astuple(episode.verdict)) for row, episode in own]
+
+    for part in hosts.together(mesh, own_verdicts):
+        for row, fields in part:
+            episodes[row].verdict = Verdict(*fields)
+
+
+def grade(mesh: Mesh, grader: Grader, episodes: Sequence[Episode], step: int) -> None:
+    share_verdicts(mesh, episodes, lambda: grade_own(grader, episodes, step))

@@ -1,0 +1,139 @@
+"""A model on a set of devices: its network, its kernels, and the learner's and sampler's meshes."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from jaxrl.errors import JaxrlError
+from jaxrl.kernels.choice import choose
+from jaxrl.kernels.sizes import Sizes
+from jaxrl.models import lora as adapters
+from jaxrl.models.architecture import Architecture
+from jaxrl.models.lora import Lora
+from jaxrl.models.tokenizer import Tokenizer
+from jaxrl.models.transformer import Transformer
+from jaxrl.runtime import chips, hosts
+from jaxrl.runtime import mesh as meshes
+from jaxrl.runtime.chips import Chip
+from jaxrl.runtime.process import product_dtype
+from jaxrl.sampling.sampler import Sampler
+
+# The sampler's copy of the weights may take this share of a device.
+_COPY_SHARE = 0.25
+_MOST_SLOTS = {"cpu": 64, "gpu": 256, "tpu": 256}
+
+
+def lora_of(config: ConfigDict) -> Lora | None:
+    if config.lora.path:
+        return adapters.read_config(Path(config.lora.path))[0]
+    rank, targets = config.lora.rank, tuple(sorted(set(config.lora.targets)))
+    return Lora(rank, config.lora.alpha or 2.0 * rank, targets) if rank else None
+
+
+def kernel_sizes(arch: Architecture, dtype: Any, tensor: int, truncating: bool = False) -> Sizes:
+    def share(count: int) -> int:
+        return count if count % tensor else count // tensor
+
+    return Sizes(
+        *(arch.width, share(arch.vocabulary), share(arch.kv_heads), arch.heads // arch.kv_heads),
+        *(arch.head_dim, dtype, tuple(sorted(set(arch.windows)))),
+        *(arch.attention_softcap, arch.logit_softcap, truncating),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Rig:
+    """Attributes:
+    mesh: The learner's.
+    gather: Whether each shard of the sampler's rows has a whole copy of the weights.
+    memory: The bytes of one device.
+    """
+
+    network: Transformer
+    mesh: Mesh
+    sampler_mesh: Mesh
+    gather: bool
+    memory: int
+
+    @classmethod
+    def of(
+        cls,
+        config: ConfigDict,
+        architecture: Architecture,
+        lora: Lora | None,
+        note: Callable[[str], None],
+        imagined: tuple[Chip, Sequence[Any]] | None = None,
+    ) -> "Rig":
+        """On the devices here, or on `imagined` ones, for which programs are only compiled."""
+        chip, devices = imagined or (None, jax.devices())
+        learning, sampling = meshes.set_aside(devices, config.sampler.devices)
+        mesh = meshes.make_mesh(**config.mesh, devices=learning)
+        platform = meshes.platform(mesh)
+        dtype = jnp.dtype(product_dtype(config.model.dtype, platform))
+        rollouts = [stage.rollout for stage in (*config.stages, config)]
+        truncating = any(rollout.top_k or rollout.top_p < 1 for rollout in rollouts)
+        sizes = kernel_sizes(architecture, dtype, mesh.shape["tensor"], truncating)
+        kernels = choose(config.kernels, platform, sizes, note, check=not chip)
+        memory = chip.memory if chip else chips.device_memory()
+        if hosts.several():
+            # A kernel that failed its check on one host gives way to its twin on all.
+            found = hosts.gathered(mesh, [memory, dataclasses.asdict(kernels)])
+            memory = min(memory for memory, _ in found)
+            failed = {k: v for _, chosen in found for k, v in chosen.items() if v == "xla"}
+            kernels = dataclasses.replace(kernels, **failed)
+        network = Transformer(architecture, dtype, kernels, lora)
+
+        sampling = sampling or list(mesh.devices.flat)
+        copy = sum(leaf.size for leaf in jax.tree.leaves(network.shapes())) * dtype.itemsize
+        tensor = config.sampler.tensor or math.gcd(mesh.shape["tensor"], len(sampling))
+        while not config.sampler.tensor and copy / tensor > _COPY_SHARE * memory:
+            if len(sampling) % (2 * tensor) or architecture.kv_heads % (2 * tensor):
+                break
+            tensor *= 2
+        if len(sampling) % tensor:
+            raise JaxrlError(
+                f"sampler.tensor={tensor} does not divide the sampler's {len(sampling)} device(s). "
+                "Set it to a divisor, or to 0 to have it chosen."
+            )
+        same = not config.sampler.devices and tensor == mesh.shape["tensor"]
+        sampler_mesh = mesh if same else meshes.reshaped(sampling, (1, -1, tensor))
+        # CPU processes may be one machine's, whose memory could not hold a copy for each.
+        crowded = platform == "cpu" and hosts.several()
+        gather = not crowded and copy / tensor <= 2 * _COPY_SHARE * memory
+        return cls(network, mesh, sampler_mesh, gather, memory)
+
+    @property
+    def apart(self) -> bool:
+        """Whether the sampler has devices of its own."""
+        return self.sampler_mesh.devices.flat[0] not in set(self.mesh.devices.flat)
+
+    def sampler_weight_bytes(self) -> int:
+        """What the sampler's copies take of one device."""
+        mesh, shapes = self.sampler_mesh, self.network.shapes()
+        held = meshes.device_bytes(meshes.abstract(mesh, shapes, fsdp=not self.gather))
+        if mesh != self.mesh:
+            held += meshes.device_bytes(meshes.abstract(mesh, shapes))
+        return held * jnp.dtype(self.network.dtype).itemsize // 4
+
+    def sampler(
+        self, config: ConfigDict, tokenizer: Tokenizer, longest_prompt: int, resident: int
+    ) -> Sampler:
+        """Unless the config says how many slots, as many as fit beside `resident` bytes."""
+        if not (slots := config.sampler.slots):
+            arch, tensor = self.network.architecture, self.sampler_mesh.shape["tensor"]
+            heads = arch.kv_heads if arch.kv_heads % tensor else arch.kv_heads // tensor
+            token = 2 * arch.layers * heads * arch.head_dim * self.network.dtype.itemsize
+            longest = max(stage.rollout.max_new_tokens for stage in (*config.stages, config))
+            room = self.memory - self.sampler_weight_bytes() - (0 if self.apart else resident)
+            fitting = int(0.6 * max(room, 0)) // (token * (longest + longest_prompt))
+            most = _MOST_SLOTS[meshes.platform(self.mesh)]
+            slots = min(1 << max(fitting.bit_length() - 1, 0), most)
+        paused = config.sampler.paused or 4 * slots
+        return Sampler(self.network, tokenizer, self.sampler_mesh, slots, paused, self.gather)

@@ -1,0 +1,120 @@
+"""What a run and a plan say about memory, arithmetic and time."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import pytest
+from helpers import ROOT, TINY, command, tiny_config
+
+import jaxrl
+from jaxrl.cli.main import main
+from jaxrl.evaluation.benchmark import long_tailed_lengths
+from jaxrl.evaluation.plan import plan
+from jaxrl.models.folder import ModelFolder
+from jaxrl.runtime.chips import Chip
+from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.training import cost
+
+SEVEN_B = ROOT / "scripts/shapes/qwen2.5-7b"
+
+
+def planned(memory, tmp_path, **settings):
+    chip = Chip("cpu", "cpu", memory, flops=1e9, bandwidth=1e9)
+    return plan(tiny_config(**settings), (chip, jax.devices()[:1]), tmp_path, print)
+
+
+def test_a_plan_counts_the_bytes_that_the_run_has(tmp_path):
+    result, state = planned(2**30, tmp_path), jaxrl.train(tiny_config(steps=1)).state
+    weights, kinds = sum(x.nbytes for x in jax.tree.leaves(state.params)), result["bytes_by_kind"]
+    assert kinds["weights"] == kinds["reference"] == kinds["sampler_weights"] == weights
+    assert kinds["optimizer"] == sum(x.nbytes for x in jax.tree.leaves(state.optimizer))
+    assert result["fits"] and result["bytes_per_device"] > 5 * weights
+    assert result["min_step_seconds"] > 0 and not result["advice"]
+
+
+def test_a_plan_that_does_not_fit_says_what_to_change(tmp_path):
+    result = planned(50_000, tmp_path)
+    assert not result["fits"] and "lora.rank" in result["advice"][0]
+
+
+def test_a_plan_outlasts_a_compiler_that_runs_out_of_memory(tmp_path, monkeypatch):
+    def overflow(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in hbm.")
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", overflow)
+    result = planned(2**30, tmp_path, learner__micro_tokens=64)
+    assert not result["fits"] and "Ran out of memory" in result["advice"][0]
+
+
+@pytest.mark.parametrize(
+    ("topology", "message"),
+    [("v6:4x4", "Did you mean 'v6e'"), ("v5e", "needs a size"), ("h100:8", "`cuda` extra")],
+)
+def test_bad_topologies_and_missing_compilers_are_named(topology, message, capsys, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert main(["plan", f"--config={TINY}", f"--topology={topology}"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_token_costs_twice_the_parameters_that_it_meets():
+    """Qwen2.5-7B has 6.53 billion outside its embedding and output matrices."""
+    arch = ModelFolder(SEVEN_B).architecture
+    assert cost.forward_flops(arch, [1], [], []) == pytest.approx(2 * 6.53e9, rel=1e-3)
+    head = cost.forward_flops(arch, [], [0], [1]) - cost.forward_flops(arch, [1], [], [])
+    assert head == 2 * 152064 * 3584
+
+
+def test_a_step_reports_its_cost_and_can_be_traced(tmp_path):
+    line = jaxrl.train(tiny_config(steps=2, log__profile=2), tmp_path).metrics[-1]
+    phases = [line[f"seconds/{phase}"] for phase in ("rollout", "reward", "score", "update")]
+    assert sum(phases) <= line["seconds"] and line["time/mfu"] > 0 and line["memory/peak_gib"] > 0
+    assert line["time/tokens_per_second"] == line["tokens/sampled"] / line["seconds"]
+    assert list(tmp_path.glob("profile/**/*.xplane.pb"))
+
+
+def test_running_out_of_memory_names_the_settings_and_keeps_the_checkpoint(tmp_path, monkeypatch):
+    def overflow(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+
+    monkeypatch.setattr("jaxrl.training.learner.Learner.apply", overflow)
+    with pytest.raises(jaxrl.JaxrlError, match="Out of memory.*learner.micro_tokens"):
+        jaxrl.train(tiny_config(), tmp_path)
+    assert RunFolder(tmp_path).checkpoints.steps() == [0]
+    assert len(jaxrl.load_model(tmp_path).token_logprobs([1, 2])) == 1
+
+
+def test_long_tailed_lengths():
+    lengths = sorted(long_tailed_lengths(32, median=32, limit=256))
+    assert lengths[15] <= 32 <= lengths[16] and lengths[-1] == 256
+    assert long_tailed_lengths(3, median=0, limit=64) == [64] * 3
+
+
+@pytest.mark.slow
+def test_compiled_programs_are_kept_between_runs(tmp_path):
+    env = {"XDG_CACHE_HOME": str(tmp_path), "JAX_COMPILATION_CACHE_DIR": ""}
+    flags = f"--config={TINY}", "--config.steps=0", f"--workdir={tmp_path / 'run'}"
+    command("train", *flags, env=env)
+    assert list(tmp_path.glob("jaxrl/jit_decode-*"))
+
+
+@pytest.mark.slow
+def test_the_gpu_check_runs_on_a_cpu_with_few_packages():
+    banned = [
+        "tokenizers",
+        "safetensors",
+        "ml_collections",
+        "sentencepiece",
+        "huggingface_hub",
+        "pyarrow",
+    ]
+    code = f"import sys, runpy; sys.modules.update(dict.fromkeys({banned})); "
+    code += "sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    words = [sys.executable, "-c", code, ROOT / "scripts/gpu_check.py", "--tiny"]
+    output = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True, env=os.environ)
+    result = json.loads(output.stdout.splitlines()[-1])
+    assert all(result["kernels"][name]["passes"] for name in ("logprob", "sample", "paged", "scan"))
+    assert result["tokens_per_second"] > 0
