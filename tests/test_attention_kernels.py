@@ -165,7 +165,7 @@ ONE_ROW = [[70, 300]]
 @pytest.mark.parametrize(
     ("implementation", "groups", "tokens", "window", "softcap"),
     [
-        ("tpu", [[9, 1, 63], [0, 65], [100]], 384, 0, 2.0),
+        pytest.param("tpu", [[9, 1, 63], [0, 65], [100]], 384, 0, 2.0, marks=slow),
         pytest.param("tpu", SHORT_ROWS, 1664, 0, 2.0, marks=slow),
         pytest.param("tpu", LONG_ROWS, 1152, 100, 0.0, marks=slow),
         pytest.param("tpu", ONE_ROW, 384, 100, 2.0, marks=slow),

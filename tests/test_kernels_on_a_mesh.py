@@ -19,7 +19,7 @@ from jaxrl.kernels import checks
 from jaxrl.kernels.sizes import Sizes
 from jaxrl.runtime.mesh import make_mesh
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 SIZES = Sizes(width=64, vocabulary=0, kv_heads=2, group=2, head_dim=64, dtype=jnp.float32)
 
 
@@ -38,11 +38,10 @@ def error_on_mesh(name, implementation, vocabulary):
 @pytest.mark.parametrize(
     ("implementation", "cases"),
     [
-        ("tpu", [("sample", 1002)]),
-        pytest.param("tpu", [("logprob", 1002)], marks=slow),
-        pytest.param("tpu", [("logprob", 1003), ("sample", 1003), ("sample", 1024)], marks=slow),
-        pytest.param("tpu", [("paged", 0), ("packed", 0), ("scan", 0)], marks=slow),
-        pytest.param("xla", [("logprob", 1002), ("sample", 1002), ("paged", 0)], marks=slow),
+        ("tpu", [("logprob", 1002), ("sample", 1002)]),
+        ("tpu", [("logprob", 1003), ("sample", 1003), ("sample", 1024)]),
+        ("tpu", [("paged", 0), ("packed", 0), ("scan", 0)]),
+        ("xla", [("logprob", 1002), ("sample", 1002), ("paged", 0)]),
     ],
 )
 def test_a_mesh_changes_no_value_gradient_or_draw(implementation, cases):

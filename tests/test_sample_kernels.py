@@ -35,7 +35,7 @@ def sample(implementation, inputs, head, draw):
     ("implementation", "rows", "vocabulary", "softcap", "greedy"),
     [
         ("tpu", 65, 1003, 0.0, False),
-        ("tpu", 1, 1003, 9.0, True),
+        pytest.param("tpu", 1, 1003, 9.0, True, marks=slow),
         pytest.param("tpu", 63, 17, 0.0, False, marks=slow),
         pytest.param("tpu", 100, 1024, 9.0, False, marks=slow),
         pytest.param("tpu", 600, 1003, 0.0, False, marks=slow),  # Two passes over the table.
