@@ -39,6 +39,8 @@ def compile_kernels(model: str, topology: str) -> None:
     mesh = make_mesh(devices=devices[:1])
     sizes = kernel_sizes(ModelFolder(SHAPES / model).architecture, jnp.bfloat16, tensor=1)
     for name in dataclasses.asdict(Kernels()):
+        if (name, chip.platform) == ("packed", "gpu"):
+            continue  # It is cuDNN's, which compiles only on a card.
         function, inputs = checks.front(name).probe(sizes)
         place = NamedSharding(mesh, PartitionSpec())
         shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place) for x in inputs]

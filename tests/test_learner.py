@@ -16,7 +16,7 @@ from jaxrl.kernels.choice import Kernels
 from jaxrl.kernels.packed import Segments
 from jaxrl.models.attention import Packed
 from jaxrl.models.packing import Bundle, Shape, pack
-from jaxrl.models.scoring import Policy
+from jaxrl.models.scoring import Block, Policy
 from jaxrl.models.transformer import output_matrix, run
 from jaxrl.objectives import NORMALIZERS
 from jaxrl.sampling.decode import Decoding
@@ -171,6 +171,17 @@ def test_rows_without_weight_are_never_computed(model):
     params["embed_tokens"]["weight"] = params["embed_tokens"]["weight"].at[unused].set(np.nan)
     batch.tokens[batch.group == 1] = unused
     assert np.isfinite(learner_of(model).gradient(params, {}, batch)[1]["gradient_norm"])
+
+
+def test_only_rematerialization_repeats_the_projections(model):
+    def products(remat):
+        policy = Policy(model._network.clone(remat=remat))
+        block = Block.blank(Shape(128, 128, 2, 16, 64), 1)
+        gradient = jax.grad(lambda params: policy(params, {}, block)[0].sum())
+        return jax.jit(gradient).lower(model.params).as_text().count("dot_general")
+
+    # Of a layer's seven, the last has no part in the backward pass.
+    assert products(remat=True) - products(remat=False) == 6
 
 
 def test_memory_decides_the_micro_batch_and_then_rematerialization(model):

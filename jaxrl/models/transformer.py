@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxrl.kernels.choice import Kernels
 from jaxrl.kernels.packed import NO_WINDOW, Segments
@@ -63,7 +64,7 @@ class Linear(nn.Module):
             y += project(lora.scale * project(x, down, dtype), up, dtype)
         if self.name in self.build.architecture.biased:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
-        return y
+        return checkpoint_name(y, "projection")
 
 
 class Norm(nn.Module):
@@ -173,7 +174,7 @@ class Transformer(nn.Module):
                 x, caches[index] = layer(x, layout, rotations, window, caches[index])
         else:
             # Even without `remat`, only the projections are kept: the rest is cheap to redo.
-            kept = None if self.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+            kept = None if self.remat else jax.checkpoint_policies.save_only_these_names("projection")
             stack = nn.scan(
                 nn.remat(Layer, prevent_cse=False, policy=kept),
                 variable_axes={"params": 0, "adapter": 0},

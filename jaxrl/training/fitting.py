@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxrl.models.packing import Shape
+from jaxrl.models.transformer import Transformer
 from jaxrl.runtime.chips import out_of_memory
 from jaxrl.training.micro_batches import Limits
 
@@ -22,7 +23,12 @@ class Fit(NamedTuple):
 
 
 def fit(
-    lower: Callable[[Any, Shape], Any], network: Any, limits: Limits, prefix: int, row: int
+    lower: Callable[[Any, Shape], Any],
+    network: Any,
+    limits: Limits,
+    prefix: int,
+    row: int,
+    backward: bool,
 ) -> Fit:
     """The fastest choice whose temporaries fit `limits.room`, or else the smallest.
 
@@ -31,7 +37,9 @@ def fit(
     chosen, tried = Fit(network, limits), set()
     for chosen in () if limits.tokens else _choices(network, limits, prefix + row):
         program = chosen.network, chosen.limits.shapes(prefix, row)[-1]
-        if program in tried:
+        # Compiling a large model takes minutes, so what cannot fit is not tried.
+        kept = backward * program[1].tokens * _kept_per_token(chosen.network.network)
+        if program in tried or kept > limits.room:
             continue
         tried.add(program)
         try:
@@ -41,6 +49,13 @@ def fit(
             if not out_of_memory(error):
                 raise
     return chosen
+
+
+def _kept_per_token(network: Transformer) -> int:
+    """The bytes that wait for the backward pass: each layer's input, and else its projections."""
+    arch, tensor = network.architecture, jax.sharding.get_abstract_mesh().shape.get("tensor", 1)
+    projections = (arch.heads + 2 * arch.kv_heads) * arch.head_dim + 2 * arch.mlp_width
+    return 4 * arch.layers * (arch.width + (not network.remat) * projections) // tensor
 
 
 def _choices(network: Any, limits: Limits, one_row: int) -> Iterator[Fit]:

@@ -103,7 +103,7 @@ class Learner:
     def fitted(self, program: str, lower: Callable[..., Any], prefix: int, row: int) -> Fit:
         """How to run a program on prefixes and rows up to these lengths."""
         if (key := (program, prefix, row)) not in self._fits:
-            self._fits[key] = fit(lower, self.network, self.limits, prefix, row)
+            self._fits[key] = fit(lower, self.network, self.limits, prefix, row, program != "score")
         return self._fits[key]
 
     def lower_score(self, params: Params, frozen: Params, network: Any, shape: Shape) -> Any:

@@ -81,6 +81,9 @@ class Rig:
         truncating = any(rollout.top_k or rollout.top_p < 1 for rollout in rollouts)
         sizes = kernel_sizes(architecture, dtype, mesh.shape["tensor"], truncating)
         kernels = choose(config.kernels, platform, sizes, note, check=not chip)
+        if chip and kernels.packed == "gpu":
+            note("cuDNN compiles only on a card, so its XLA twin stands in for attention here.")
+            kernels = dataclasses.replace(kernels, packed="xla")
         memory = chip.memory if chip else chips.device_memory()
         if hosts.several():
             # A kernel that failed its check on one host gives way to its twin on all.
