@@ -5,28 +5,25 @@ python scripts/compile_check.py h100        # needs the `cuda` extra, on Python 
 """
 
 import argparse
-import dataclasses
-import functools
+import json
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.sharding import NamedSharding, PartitionSpec
+import numpy as np
 
 import jaxrl
 from jaxrl.evaluation.plan import plan
-from jaxrl.kernels import checks
-from jaxrl.kernels.choice import Kernels
-from jaxrl.models.folder import ModelFolder
-from jaxrl.runtime.mesh import make_mesh
+from jaxrl.evaluation.programs import Program
+from jaxrl.kernels.scan import reverse_scan
+from jaxrl.runtime.mesh import abstract_rows, make_mesh
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.topologies import imagine
-from jaxrl.training.rig import kernel_sizes
 
 SHAPES = Path(__file__).parent / "shapes"
+KERNELS = {"token_logprobs", "sample_tokens", "paged_attention", "reverse_scan"}
 TOPOLOGIES = {
     "v5e": {"qwen3-0.6b": "v5e:2x2", "qwen2.5-7b": "v5e:8x8"},
     "v6e": {"qwen3-0.6b": "v6e:2x2", "qwen2.5-7b": "v6e:4x4"},
@@ -34,19 +31,14 @@ TOPOLOGIES = {
 }
 
 
-def compile_kernels(model: str, topology: str) -> None:
+def compile_scan(topology: str) -> list[str]:
+    """The one kernel that a GRPO step does without."""
     chip, devices = imagine(topology)
-    mesh = make_mesh(devices=devices[:1])
-    sizes = kernel_sizes(ModelFolder(SHAPES / model).architecture, jnp.bfloat16, tensor=1)
-    for name in dataclasses.asdict(Kernels()):
-        if (name, chip.platform) == ("packed", "gpu"):
-            continue  # It is cuDNN's, which compiles only on a card.
-        function, inputs = checks.front(name).probe(sizes)
-        place = NamedSharding(mesh, PartitionSpec())
-        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place) for x in inputs]
-        with jax.set_mesh(mesh):
-            jax.jit(functools.partial(function, chip.platform)).lower(*shapes).compile()
-        print(f"{topology} {model}: compiled the kernel '{name}'", flush=True)
+    mesh = make_mesh(devices=devices)
+    rows = abstract_rows(mesh, np.zeros((128, 1536), np.float32))
+    gradient = jax.grad(lambda keep, add: reverse_scan(keep, add, chip.platform).sum(), (0, 1))
+    with jax.set_mesh(mesh):
+        return Program.of(jax.jit(gradient).lower(rows, rows)).kernels
 
 
 def compile_steps(model: str, topology: str) -> dict[str, Any]:
@@ -63,11 +55,10 @@ def main() -> int:
     failed = False
     for chip in parser.parse_args().chips:
         for model, topology in TOPOLOGIES[chip].items():
-            compile_kernels(model, topology)
             result = compile_steps(model, topology)
-            print(f"{topology} {model}: {result}", flush=True)
-            expected = {"token_logprobs", "sample_tokens", "paged_attention"}
-            failed |= not (result["fits"] and expected <= set(result["pallas_kernels"]))
+            result["pallas_kernels"] += compile_scan(topology)
+            print(json.dumps({"topology": topology, "model": model, **result}), flush=True)
+            failed |= not (result["fits"] and KERNELS.issubset(result["pallas_kernels"]))
     return int(failed)
 
 

@@ -18,6 +18,7 @@ PROMPTS, GROUP = 4, 8
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--steps", type=int, default=3, help="the first is not counted")
     parser.add_argument("--prompt-tokens", type=int, default=96)
@@ -32,7 +33,7 @@ def main() -> None:
     from transformers import AutoTokenizer, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer: Any = AutoTokenizer.from_pretrained(flags.model)
     steps: list[dict[str, float]] = []
 
     def mark(name: str) -> None:
@@ -83,7 +84,7 @@ def main() -> None:
         )
         data = Dataset.from_dict({"prompt": [*map(prompt, range(PROMPTS * flags.steps))]})
         trainer: Any = GRPOTrainer(
-            MODEL, share_of_letters, settings, train_dataset=data, callbacks=[Clock()]
+            flags.model, share_of_letters, settings, train_dataset=data, callbacks=[Clock()]
         )
         generate = trainer.model.generate
         trainer.model.generate = lambda *a, **k: generate(

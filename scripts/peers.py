@@ -9,15 +9,40 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from jaxrl.evaluation.benchmark import long_tailed_lengths
+import jax
 
+import jaxrl
+from jaxrl.evaluation.benchmark import long_tailed_lengths
+from jaxrl.models.folder import ModelFolder
+from jaxrl.models.weights import save_weights
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Prompt tokens, the limit on new ones, and the median length if completions differ.
 SHAPES = {"W": (96, 64, 0), "long": (32, 256, 0), "long_tailed": (96, 256, 32)}
 # The peer is faster when glibc keeps its memory.
 KEEP_MEMORY = dict(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**34), MALLOC_ARENA_MAX="1")
+
+
+def write_shrunk(folder: Path, factor: int) -> None:
+    """The model's first layers and first tokens, so that each part keeps its share of the work."""
+    source, params = ModelFolder(MODEL), jaxrl.load_model(MODEL).params
+    layers, size = source.architecture.layers // factor, source.architecture.vocabulary // factor
+    source.copy_description(folder)
+    config = source.config | {"num_hidden_layers": layers, "vocab_size": size}
+    (folder / "config.json").write_text(json.dumps(config))
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    model = tokenizer["model"]
+    kept = model["vocab"] = {text: index for text, index in model["vocab"].items() if index < size}
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    model["merges"] = [pair for pair in pairs if {*pair, "".join(pair)} <= kept.keys()]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    params["layers"] = jax.tree.map(lambda x: x[:layers], params["layers"])
+    params["embed_tokens"] = {"weight": params["embed_tokens"]["weight"][:size]}
+    save_weights(folder, params, "float32")
 
 
 def timed(words: list[Any], env: dict[str, str]) -> dict[str, Any]:
@@ -27,28 +52,34 @@ def timed(words: list[Any], env: dict[str, str]) -> dict[str, Any]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def compare(shape: str, model: str, steps: int, python: str) -> dict[str, Any]:
+    prompt, limit, median = SHAPES[shape]
+    settings = {"model.path": model, "steps": steps, "task.tokens": prompt}
+    settings |= {"rollout.max_new_tokens": limit, "rollout.method.median": median}
+    words = [f"--config.{key}={value}" for key, value in settings.items()]
+    ours = timed([sys.executable, "-m", "jaxrl", "benchmark", "--json", *words], {})
+    # bfloat16 is the peer's faster setting exactly where it is ours.
+    words = [f"--model={model}", f"--dtype={ours['dtype']}", f"--steps={steps}"]
+    words += [f"--prompt-tokens={prompt}", f"--new-tokens={limit}"]
+    words += [f"--lengths={long_tailed_lengths(32, median, limit)}"]
+    peer = timed([python, Path(__file__).with_name("peer_trl.py"), *words], KEEP_MEMORY)
+    ratio = peer["seconds_per_step"] / ours["seconds_per_step"]
+    return {"shape": shape, "ratio": ratio, "jaxrl": ours, "trl": peer}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peer-python", required=True, help="a Python that has TRL")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--steps", type=int, default=3, help="the first is not counted")
+    parser.add_argument("--shrink", type=int, default=1, help="divides the layers and vocabulary")
     flags = parser.parse_args()
-    for name in flags.shapes:
-        prompt, limit, median = SHAPES[name]
-        settings = {"steps": flags.steps, "task.tokens": prompt, "rollout.max_new_tokens": limit}
-        settings["rollout.method.median"] = median
-        words = [f"--config.{key}={value}" for key, value in settings.items()]
-        ours = timed([sys.executable, "-m", "jaxrl", "benchmark", "--json", *words], {})
-        # bfloat16 is the peer's faster setting exactly where it is ours.
-        words = [f"--dtype={ours['dtype']}", f"--steps={flags.steps}", f"--new-tokens={limit}"]
-        words += [
-            f"--prompt-tokens={prompt}",
-            f"--lengths={long_tailed_lengths(32, median, limit)}",
-        ]
-        script = Path(__file__).with_name("peer_trl.py")
-        peer = timed([flags.peer_python, script, *words], KEEP_MEMORY)
-        ratio = peer["seconds_per_step"] / ours["seconds_per_step"]
-        print(json.dumps({"shape": name, "ratio": ratio, "jaxrl": ours, "trl": peer}), flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        if flags.shrink > 1:
+            write_shrunk(Path(scratch), flags.shrink)
+        for shape in flags.shapes:
+            model = scratch if flags.shrink > 1 else MODEL
+            print(json.dumps(compare(shape, model, flags.steps, flags.peer_python)), flush=True)
 
 
 if __name__ == "__main__":

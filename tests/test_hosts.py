@@ -1,25 +1,44 @@
 """Two processes on loopback: losing one, stopping both, and starting them wrongly."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
 
+import jax
+import numpy as np
 import pytest
-from helpers import ROOT, TINY, assert_same_run, command, free_address, logged, read_lines
+from helpers import (
+    ROOT,
+    TESTS,
+    TINY,
+    assert_same_run,
+    command,
+    free_address,
+    logged,
+    read_lines,
+    seeded_tensor,
+)
 
 from jaxrl.cli.main import main
+from jaxrl.models import builtin
+from jaxrl.models.folder import ModelFolder
+from jaxrl.models.transformer import Transformer
+from jaxrl.models.weights import save_weights
 from jaxrl.runtime.run_folder import RunFolder
 
 FLAGS = [f"--config={TINY}", "--recipe=dump,asyncflow", "--config.steps=16"]
 
 
-def launch(*flags, second=()):
+def launch(*flags, second=(), cwd=None):
     words = [sys.executable, "-m", "jaxrl", "train", *FLAGS, *flags]
     words += [f"--coordinator={free_address()}", "--hosts=2"]
     return [
-        subprocess.Popen([*words, f"--host={host}", *more], stderr=subprocess.PIPE, text=True)
+        subprocess.Popen(
+            [*words, f"--host={host}", *more], stderr=subprocess.PIPE, text=True, cwd=cwd
+        )
         for host, more in enumerate([(), second])
     ]
 
@@ -73,6 +92,34 @@ def test_a_workdir_that_one_host_cannot_see_is_refused(tmp_path):
     for process in launch(f"--workdir={tmp_path / 'a'}", second=[f"--workdir={tmp_path / 'b'}"]):
         status, errors = ended(process)
         assert status == 2 and "Host 1 cannot see the workdir" in errors
+
+
+@pytest.mark.slow
+def test_an_error_on_one_host_ends_both(tmp_path):
+    flags = f"--workdir={tmp_path / 'run'}", "--config.reward=tiny_reward:fails_on_host_1"
+    (tmp_path / "tiny_reward.py").write_text(
+        "import jax\ndef fails_on_host_1(completion): return 1 / (1 - jax.process_index())\n"
+    )
+    for process in launch(*flags, cwd=tmp_path):
+        status, errors = ended(process)
+        assert status == 2 and "ZeroDivisionError" in errors and "on host 1" in errors
+
+
+@pytest.mark.slow
+def test_no_host_holds_the_whole_model(tmp_path):
+    """With AdamW, a whole train state and its gradient are four times the weights."""
+    (model := tmp_path / "model").mkdir()
+    builtin.write_description(model, layers=12, width=1024, heads=8)
+    shapes = Transformer(ModelFolder(model).architecture).shapes()
+    params = jax.tree.map(lambda x: np.resize(seeded_tensor("", 999) / 9, x.shape), shapes)
+    save_weights(model, params, "float32")
+    whole = sum(x.nbytes for x in jax.tree.leaves(params))
+    words = [sys.executable, TESTS / "peak_memory.py", model, tmp_path / "run", free_address(), "4"]
+    processes = [subprocess.Popen([*words, str(n)], stdout=subprocess.PIPE) for n in range(4)]
+    for process in processes:
+        peaks = json.loads(process.communicate()[0].splitlines()[-1])
+        print(f"Weights: {whole}. Growth: {peaks}.")
+        assert peaks["loading"] < whole / 2 and max(peaks["training"], peaks["saving"]) < 4 * whole
 
 
 @pytest.mark.parametrize("host", [pytest.param(0, marks=pytest.mark.slow), 1])

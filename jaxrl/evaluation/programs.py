@@ -9,9 +9,8 @@ import jax
 
 from jaxrl.runtime.chips import out_of_memory
 
-_KERNEL = re.compile(
-    r'kernel_name = "(token_logprobs|sample_tokens|paged_attention|reverse_scan|splash)'
-)
+_KERNELS = ("paged_attention", "reverse_scan", "sample_tokens", "splash", "token_logprobs")
+_KERNEL_CALL = re.compile(r"custom_call @(?:tpu_custom_call|mosaic_gpu).*")
 _COLLECTIVE = re.compile(
     r" (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
 )
@@ -32,7 +31,8 @@ class Program:
 
     @classmethod
     def of(cls, lowered: Any, compile_it: bool = True) -> "Program":
-        kernels = sorted(set(_KERNEL.findall(lowered.as_text())))
+        calls = "".join(_KERNEL_CALL.findall(lowered.as_text()))
+        kernels = [name for name in _KERNELS if name in calls]
         if not compile_it:
             return cls(kernels)
         try:

@@ -136,6 +136,12 @@ class Layer(nn.Module):
         return x + norm(name="post_feedforward_layernorm")(output), cache
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _layer(build: Build, params: Params, inputs: tuple[Any, ...]) -> Any:
+    """Jitted, so that a layer and its kernels are traced and lowered once for the whole stack."""
+    return Layer(build, parent=None).apply({"params": params}, *inputs)
+
+
 class Transformer(nn.Module):
     """Maps tokens[Z, T] to hidden states[Z, T, width], and each layer's cache to a new one.
 
@@ -170,11 +176,15 @@ class Transformer(nn.Module):
         if self.unrolled:
             caches = list(caches)
             for index, window in enumerate(windows):
-                layer = Layer(build, name=f"layers_{index}")
-                x, caches[index] = layer(x, layout, rotations, window, caches[index])
+                inputs = x, layout, rotations, window, caches[index]
+                x, caches[index] = _layer(
+                    build, self.variables["params"][f"layers_{index}"], inputs
+                )
         else:
             # Even without `remat`, only the projections are kept: the rest is cheap to redo.
-            kept = None if self.remat else jax.checkpoint_policies.save_only_these_names("projection")
+            kept = (
+                None if self.remat else jax.checkpoint_policies.save_only_these_names("projection")
+            )
             stack = nn.scan(
                 nn.remat(Layer, prevent_cse=False, policy=kept),
                 variable_axes={"params": 0, "adapter": 0},

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,11 @@ def _stored_names(path: Any, leaf: Any) -> tuple[list[str], bool]:
 
 
 @contextlib.contextmanager
-def _open_tensors(folder: Path) -> Iterator[dict[str, Any]]:
-    """Maps each tensor's name to its open file."""
+def _open_tensors(folder: Path, names: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """Maps the name of each tensor in these files to its open file."""
     with contextlib.ExitStack() as stack:
         files: dict[str, Any] = {}
-        for name in weight_files(folder):
+        for name in names:
             if not (folder / name).is_file():
                 raise JaxrlError(
                     f"The weights file {folder / name} is missing. Copy or download it again. "
@@ -103,26 +103,32 @@ def _check_tensors(folder: Path, files: dict[str, Any], shapes: Params) -> None:
 def load_weights(folder: Path, network: Transformer, mesh: Mesh) -> Params:
     """Reads every parameter as float32, shard by shard. Nothing is left at a random value."""
     shapes = meshes.abstract(mesh, network.shapes())
-    with _open_tensors(folder) as files:
-        _check_tensors(folder, files, shapes)
+    homes: dict[str, str] = {}
+    for file in weight_files(folder):
+        with _open_tensors(folder, [file]) as tensors:
+            homes |= dict.fromkeys(tensors, file)
+    with _open_tensors(folder, weight_files(folder)) as tensors:
+        _check_tensors(folder, tensors, shapes)
 
-        def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
-            values = files[name].get_tensor(name)[index].astype(np.float32)
-            if not np.isfinite(values).all():
-                raise JaxrlError(f"The weights in {folder} are damaged: {name} is not finite.")
-            return values
+    def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
+        # Mapped anew for each tensor, or the whole file would end up in this process's memory.
+        with _open_tensors(folder, [homes[name]]) as tensors:
+            values = tensors[name].get_tensor(name)[index].astype(np.float32)
+        if not np.isfinite(values).all():
+            raise JaxrlError(f"The weights in {folder} are damaged: {name} is not finite.")
+        return values
 
-        def load(path: Any, leaf: Any) -> jax.Array:
-            names, stacked = _stored_names(path, leaf)
+    def load(path: Any, leaf: Any) -> jax.Array:
+        names, stacked = _stored_names(path, leaf)
 
-            def shard(index: Any) -> np.ndarray:
-                if stacked:
-                    return np.stack([read(name, index[1:]) for name in names])
-                return read(names[0], index)
+        def shard(index: Any) -> np.ndarray:
+            if stacked:
+                return np.stack([read(name, index[1:]) for name in names])
+            return read(names[0], index)
 
-            return jax.make_array_from_callback(leaf.shape, leaf.sharding, shard)
+        return jax.make_array_from_callback(leaf.shape, leaf.sharding, shard)
 
-        return jax.tree.map_with_path(load, shapes)
+    return jax.tree.map_with_path(load, shapes)
 
 
 def save_weights(folder: Path, params: Params, dtype: Any, shard_bytes: int = 5 * 10**9) -> None:

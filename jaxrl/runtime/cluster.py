@@ -1,5 +1,6 @@
 """Joins this process to the other hosts of a run, and explains it when one of them is missing."""
 
+import atexit
 import contextlib
 import importlib.util
 import os
@@ -81,14 +82,26 @@ def _on_a_cluster() -> bool:
 
 @contextlib.contextmanager
 def joined() -> Iterator[None]:
-    """Starts the runtime where there is one to find. If a host is then lost, exits at once."""
+    """Starts the runtime where there is one to find. After an error, no host waits for another."""
     start()
+    atexit.unregister(_leave)
     try:
         yield
     except Exception as error:
-        if hosts.several() and any(sign in str(error).lower() for sign in _SIGNS_OF_LOSS):
-            _quit(f"{_LOST} ({str(error).strip().splitlines()[0][:200]})")
+        if hosts.several():
+            lost = any(sign in str(error).lower() for sign in _SIGNS_OF_LOSS)
+            if lost and not isinstance(error, JaxrlError):
+                _quit(f"{_LOST} ({str(error).strip().splitlines()[0][:200]})")
+            atexit.register(_leave)
         raise
+
+
+def _leave() -> NoReturn:
+    """Skips JAX's farewell, for which the other hosts may be too busy waiting for this one."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(3)  # Those that met the same error get to report it first.
+    os._exit(2)
 
 
 def _quit(message: str) -> NoReturn:

@@ -37,7 +37,7 @@ def lora_of(config: ConfigDict) -> Lora | None:
     return Lora(rank, config.lora.alpha or 2.0 * rank, targets) if rank else None
 
 
-def kernel_sizes(arch: Architecture, dtype: Any, tensor: int, truncating: bool = False) -> Sizes:
+def _kernel_sizes(arch: Architecture, dtype: Any, tensor: int, truncating: bool) -> Sizes:
     def share(count: int) -> int:
         return count if count % tensor else count // tensor
 
@@ -79,7 +79,7 @@ class Rig:
         dtype = jnp.dtype(product_dtype(config.model.dtype, platform))
         rollouts = [stage.rollout for stage in (*config.stages, config)]
         truncating = any(rollout.top_k or rollout.top_p < 1 for rollout in rollouts)
-        sizes = kernel_sizes(architecture, dtype, mesh.shape["tensor"], truncating)
+        sizes = _kernel_sizes(architecture, dtype, mesh.shape["tensor"], truncating)
         kernels = choose(config.kernels, platform, sizes, note, check=not chip)
         if chip and kernels.packed == "gpu":
             note("cuDNN compiles only on a card, so its XLA twin stands in for attention here.")
