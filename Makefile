@@ -22,7 +22,7 @@ test-all: .venv/.installed-dev .venv/.installed-parity
 	$(PYTEST)
 
 test-sample: .venv/.installed-dev .venv/.installed-parity
-	$(PYTEST) -m slow --sample 3
+	$(PYTEST) -m slow --sample 2 --dist load
 
 # Each chip's compiler has an environment of its own. The GPU kernels need Python 3.12.
 .PRECIOUS: .venv-%/.installed
@@ -32,12 +32,12 @@ test-sample: .venv/.installed-dev .venv/.installed-parity
 	touch $@
 
 compile-check: .venv-tpu/.installed .venv-cuda/.installed
-	.venv-tpu/bin/python scripts/compile_check.py v5e v6e
-	.venv-cuda/bin/python scripts/compile_check.py h100
+	.venv-tpu/bin/python scripts/measure/compile_check.py v5e v6e
+	.venv-cuda/bin/python scripts/measure/compile_check.py h100
 
 # Uses the Python that is active, because a GPU machine often has its own JAX and no network.
 gpu-check:
-	$(PYTHON) scripts/gpu_check.py $(FLAGS)
+	$(PYTHON) scripts/measure/gpu_check.py $(FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

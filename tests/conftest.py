@@ -46,12 +46,14 @@ def pytest_collection_modifyitems(config, items):
         return
     from jaxrl.recipes import RECIPES
 
-    recent = _git("log", "-20", "--format=", "--name-only").split()
+    recent = _git("log", "-10", "--format=", "--name-only").split()
     changed = {
         f"test_demo[{name}]"
         for name, recipe in RECIPES.items()
         if recipe.changes.__module__.replace(".", "/") + ".py" in recent
     }
-    rest = [item for item in items if item.name not in changed]
+    rest = [
+        item for item in items if item.name not in changed and not item.get_closest_marker("long")
+    ]
     drawn = random.Random(_git("rev-parse", "HEAD")).sample(rest, min(count, len(rest)))
     items[:] = [item for item in items if item.name in changed or item in drawn]

@@ -13,6 +13,7 @@ from helpers import ROOT, command, read_lines
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimized")]
 
 
+@pytest.mark.long
 def test_the_quickstart_learns(tmp_path):
     gains = []
     for seed in range(3):
@@ -61,6 +62,7 @@ def find_python(version):
 
 
 @pytest.mark.parametrize(("version", "route"), [("3.11", "wheel"), ("3.12", "git")])
+@pytest.mark.long
 def test_it_installs_and_runs_outside_the_checkout(version, route, tmp_path):
     def run(*words):
         return subprocess.run(words, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True)

@@ -27,6 +27,7 @@ def planned(memory, tmp_path, **settings):
     return plan(tiny_config(**settings), (chip, jax.devices()[:1]), tmp_path, print)
 
 
+@pytest.mark.slow
 def test_a_plan_counts_the_bytes_that_the_run_has(tmp_path):
     result, state = planned(2**30, tmp_path), jaxrl.train(tiny_config(steps=1)).state
     weights, kinds = sum(x.nbytes for x in jax.tree.leaves(state.params)), result["bytes_by_kind"]
@@ -113,7 +114,7 @@ def test_the_gpu_check_runs_on_a_cpu_with_few_packages():
     ]
     code = f"import sys, runpy; sys.modules.update(dict.fromkeys({banned})); "
     code += "sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
-    words = [sys.executable, "-c", code, ROOT / "scripts/gpu_check.py", "--tiny"]
+    words = [sys.executable, "-c", code, ROOT / "scripts/measure/gpu_check.py", "--tiny"]
     output = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True, env=os.environ)
     result = json.loads(output.stdout.splitlines()[-1])
     assert all(result["kernels"][name]["passes"] for name in ("logprob", "sample", "paged", "scan"))

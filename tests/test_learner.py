@@ -190,9 +190,9 @@ def test_memory_decides_the_micro_batch_and_then_rematerialization(model):
         lower = functools.partial(
             learner.lower_gradient, model.params, {}, ["default"], ["advantage"]
         )
-        network, limits = learner.fitted("gradient", lower, 64, 192)
-        program = lower(network, limits.shapes(64, 192)[-1]).compile()
-        return limits.tokens, network.network.remat, program.memory_analysis().temp_size_in_bytes
+        network, limits, program = learner.fitted("gradient", lower, 64, 192)
+        needed = program and program.memory_analysis().temp_size_in_bytes
+        return limits.tokens, network.network.remat, needed
 
     tokens, remat, needed = chosen(2**40)
     assert (tokens, remat) == (1280, False)

@@ -80,6 +80,7 @@ def test_a_resumed_run_is_the_same_and_saves_its_base_once(run, base, adapter, t
     assert (tmp_path / "checkpoints/base").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 def test_a_fresh_adapter_learns_beside_a_critic_that_shares_its_base():
     state = jaxrl.train(tiny_config("ppo", steps=2, lora__rank=2, lora__targets="up_proj")).state
     for params in (state.params, state.critic.params["body"]):

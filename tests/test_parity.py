@@ -56,6 +56,7 @@ def test_a_published_sentencepiece_model(tmp_path, transformers):
 
 
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.long
 def test_smollm_before_training_and_after_export(tmp_path, transformers):
     def chat_ids(folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

@@ -106,6 +106,7 @@ def test_the_optional_bonus_for_tool_replies():
     )
 
 
+@pytest.mark.slow
 def test_the_critic_starts_from_the_policy_warms_up_alone_and_resumes(tmp_path):
     model = family_folder(tmp_path / "model", "mistral")
 

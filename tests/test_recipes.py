@@ -47,6 +47,7 @@ def test_dapo_gives_up_when_every_group_is_rejected():
     assert (line["rounds"], line["admitted"], line["loss"]) == (10, 0, 0)
 
 
+@pytest.mark.slow
 def test_rloo_and_dr_grpo_rescale_the_same_first_gradient():
     settings = dict(steps=1, rollout__min_new_tokens=6, loss__kl__weight=0.0)
     norms = {

@@ -67,6 +67,7 @@ def test_a_killed_run_is_the_undisturbed_run(undisturbed, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_kills_at_random_moments(undisturbed, tmp_path):
     rng = random.Random(0)
     for lines in range(0, 46, 4):

@@ -120,6 +120,7 @@ def lookup(key: str) -> str:
     return f"<answer>\\boxed{{{key}}}</answer>"
 
 
+@pytest.mark.slow
 def test_json_calls_go_through_the_same_loop_and_a_reply_is_not_the_answer():
     words = [
         "<tool_call>" + json.dumps({"name": "lookup", "arguments": {"key": "7"}}),
@@ -138,6 +139,7 @@ def test_json_calls_go_through_the_same_loop_and_a_reply_is_not_the_answer():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.long
 def test_the_demo_learns_to_use_the_interpreter(tmp_path):
     command("train", "--recipe=retool", "--config.seed=1", f"--workdir={tmp_path}")
     before, *_, after = (x for x in read_lines(tmp_path / "metrics.jsonl") if "eval/accuracy" in x)
@@ -147,6 +149,7 @@ def test_the_demo_learns_to_use_the_interpreter(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.long
 def test_smollm_runs_the_whole_recipe(tmp_path):
     settings = {
         "model.path": SMOLLM,

@@ -50,7 +50,8 @@ def test_knights_knaves(completion, expected, truth):
 def test_built_in_rewards_give_nonsense_their_lowest_score(name):
     noise = "".join(random.Random(0).choices(string.printable, k=100_000))
     texts = ["", "[[", '{"a": null}', noise, "{" * 100_000, "\\boxed{" * 10_000, "9" * 100_000]
-    answer, lowest = {"knights_knaves": (ROLES, -3), "boxed": ("41", -1)}.get(name, ("41", 0))
+    special = {"knights_knaves": (ROLES, -3), "boxed": ("41", -1), "program_score": ([41], -10)}
+    answer, lowest = special.get(name, ("41", 0))
     assert rewards(REWARDS[name], texts, jaxrl.Problem("?", answer)) == [lowest] * len(texts)
 
 

@@ -86,6 +86,7 @@ def test_the_loss_and_the_gradient_are_those_of_one_device(first_steps, topology
     assert {count for name, count in shards.items() if "_proj" in name} == {4}
 
 
+@pytest.mark.long
 def test_a_checkpoint_from_each_goes_on_with_the_others(first_steps, methods, tmp_path):
     states, samples = [], []
     for topology in TOPOLOGIES:

@@ -61,6 +61,7 @@ def test_stages_run_in_order_and_a_warm_start_logs_under_its_own_names():
     assert "eval/accuracy" in run.metrics[20] and run.metrics[21]["kl"] < 1e-9
 
 
+@pytest.mark.slow
 def test_several_passes_clip_and_any_optax_optimizer_serves():
     config = tiny_config(
         steps=2, learner__epochs=2, learner__minibatches=2, model__dtype="bfloat16"
@@ -124,6 +125,7 @@ def test_a_data_file_trains_and_its_text_stays_text_in_the_report(tmp_path):
     assert "&lt;b&gt;" in page and "<b>" not in page and "<script" not in page
 
 
+@pytest.mark.slow
 def test_dumps_own_file_trains_as_twelve_arms():
     path = shared_file("dump_kk_test.parquet")
     run = jaxrl.train(
@@ -133,6 +135,7 @@ def test_dumps_own_file_trains_as_twelve_arms():
     assert run.metrics[-1]["reward"] == -3
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_every_step(tmp_path):
     jaxrl.train(tiny_config(steps=2, log__tensorboard=True), tmp_path)
     (events,) = (tmp_path / "tensorboard").glob("events*")

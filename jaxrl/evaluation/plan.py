@@ -69,8 +69,7 @@ def _on_mesh(
     note(f"Compiling for the mesh {dict(rig.mesh.shape)}.")
 
     with jax.set_mesh(rig.mesh):
-        lowered = _learning(stage, state, bucket(prompt - 1), feasible, settings)
-    learning = {name: Program.of(program, feasible) for name, program in lowered.items()}
+        learning = _learning(stage, state, bucket(prompt - 1), feasible, settings)
     updating = {"gradient": gradient, "update_temporaries": _most_temporary(learning)}
     sampling, writing, seconds = {}, {}, 0.0
     if not stage.offline:
@@ -115,27 +114,22 @@ def _on_mesh(
 
 def _learning(
     stage: Stage, state: Any, prefix: int, feasible: bool, settings: dict[str, Any]
-) -> dict[str, Any]:
-    """Lowers the learners' programs, and adds the micro-batch that they take to `settings`."""
-    programs, row = (
-        {"advantages": stage.lower_assess(state, prefix + 1)},
-        stage.decoding.max_new_tokens,
-    )
-    policy = Trained(state.params, state.optimizer)
-    for name, learner, trained in (
-        ("critic", stage.critic, state.critic),
-        ("policy", stage.learner, policy),
-    ):
+) -> dict[str, Program]:
+    """The learners' programs. Adds the micro-batch that they take to `settings`."""
+    programs = {"advantages": Program.of(stage.lower_assess(state, prefix + 1), feasible)}
+    row, policy = stage.decoding.max_new_tokens, Trained(state.params, state.optimizer)
+    learners = {"critic": (stage.critic, state.critic), "policy": (stage.learner, policy)}
+    for name, (learner, trained) in learners.items():
         if learner is None:
             continue
         inputs = trained.params, state.frozen, ["default"], stage.columns
         lower = functools.partial(learner.lower_gradient, *inputs)
-        network, limits = learner.network, learner.limits
+        network, limits, compiled = learner.network, learner.limits, None
         if feasible:
-            network, limits = learner.fitted("gradient", lower, prefix, row)
+            network, limits, compiled = learner.fitted("gradient", lower, prefix, row)
         shape = limits.shapes(prefix, row)[-1]
-        programs[f"{name}_gradient"] = lower(network, shape)
-        programs[f"{name}_step"] = learner.lower_apply(trained)
+        programs[f"{name}_gradient"] = Program.of(lower(network, shape), feasible, compiled)
+        programs[f"{name}_step"] = Program.of(learner.lower_apply(trained), feasible)
         settings |= {"learner.micro_tokens": shape.tokens, "learner.remat": network.network.remat}
     return programs
 

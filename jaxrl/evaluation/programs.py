@@ -30,13 +30,13 @@ class Program:
     overflow: str = ""
 
     @classmethod
-    def of(cls, lowered: Any, compile_it: bool = True) -> "Program":
+    def of(cls, lowered: Any, compile_it: bool = True, compiled: Any = None) -> "Program":
         calls = "".join(_KERNEL_CALL.findall(lowered.as_text()))
         kernels = [name for name in _KERNELS if name in calls]
         if not compile_it:
             return cls(kernels)
         try:
-            compiled = lowered.compile()
+            compiled = compiled or lowered.compile()
         except jax.errors.JaxRuntimeError as error:
             if not out_of_memory(error):
                 raise

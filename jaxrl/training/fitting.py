@@ -16,10 +16,14 @@ _MOST_TOKENS = {"cpu": 1280, "gpu": 16384, "tpu": 16384}
 
 
 class Fit(NamedTuple):
-    """The network, which may now rematerialize, and limits that give a number of tokens."""
+    """The network, which may now rematerialize, and limits that give a number of tokens.
+
+    `compiled` is the program for a full micro-batch, if the choice took compiling it.
+    """
 
     network: Any
     limits: Limits
+    compiled: Any = None
 
 
 def fit(
@@ -43,7 +47,8 @@ def fit(
             continue
         tried.add(program)
         try:
-            if lower(*program).compile().memory_analysis().temp_size_in_bytes <= limits.room:
+            chosen = chosen._replace(compiled=lower(*program).compile())
+            if chosen.compiled.memory_analysis().temp_size_in_bytes <= limits.room:
                 break
         except jax.errors.JaxRuntimeError as error:
             if not out_of_memory(error):

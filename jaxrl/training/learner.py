@@ -49,7 +49,7 @@ class Learner:
         if not len(chosen):
             return column
         lower = functools.partial(self.lower_score, params, frozen)
-        network, limits = self.fitted("score", lower, *longest(batch, chosen))
+        network, limits, _ = self.fitted("score", lower, *longest(batch, chosen))
         pending = [
             (micro, _score(network, params, frozen, meshes.shard_rows(self.mesh, micro.block)))
             for micro in cut(batch, chosen, limits)
@@ -71,7 +71,7 @@ class Learner:
         if (batch.source == Source.POLICY).any():
             columns["behavior_logp"] = batch.behavior_logp
         lower = functools.partial(self.lower_gradient, params, frozen, shares, columns)
-        network, limits = self.fitted("gradient", lower, *longest(batch, chosen))
+        network, limits, _ = self.fitted("gradient", lower, *longest(batch, chosen))
         for micro in cut(batch, chosen, limits):
             inputs = micro.block, *jax.tree.map(micro.take, (shares, columns))
             inputs = meshes.shard_rows(self.mesh, inputs)

@@ -1,7 +1,7 @@
 """Times jaxrl and TRL one after the other, on several shapes of work. Run nothing beside it.
 
 python -m venv peer && peer/bin/pip install torch==2.13.0 trl==1.20.0 transformers==5.27.1
-python scripts/peers.py --peer-python=peer/bin/python
+python scripts/measure/peers.py --peer-python=peer/bin/python
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Compiles every kernel, and the whole sampling and update steps, for chips that are not here.
 
-python scripts/compile_check.py v5e v6e     # needs the `tpu` extra
-python scripts/compile_check.py h100        # needs the `cuda` extra, on Python 3.12
+python scripts/measure/compile_check.py v5e v6e     # needs the `tpu` extra
+python scripts/measure/compile_check.py h100        # needs the `cuda` extra, on Python 3.12
 """
 
 import argparse
@@ -22,7 +22,7 @@ from jaxrl.runtime.mesh import abstract_rows, make_mesh
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.topologies import imagine
 
-SHAPES = Path(__file__).parent / "shapes"
+SHAPES = Path(__file__).parents[1] / "shapes"
 KERNELS = {"token_logprobs", "sample_tokens", "paged_attention", "reverse_scan"}
 TOPOLOGIES = {
     "v5e": {"qwen3-0.6b": "v5e:2x2", "qwen2.5-7b": "v5e:8x8"},

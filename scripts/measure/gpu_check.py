@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from jaxrl.batch import collate
 from jaxrl.episode import Episode, Prompt, Source, Span
@@ -100,7 +100,7 @@ def main() -> int:
     tiny, backend = parser.parse_args().tiny, jax.default_backend()
     if backend == "cpu" and not tiny:
         parser.error("JAX sees no accelerator. Install the `cuda` or `tpu` extra, or give --tiny.")
-    config = json.loads((Path(__file__).parent / "shapes/qwen3-0.6b/config.json").read_text())
+    config = json.loads((Path(__file__).parents[1] / "shapes/qwen3-0.6b/config.json").read_text())
     arch = read_architecture(config | TINY if tiny else config)
     platform, dtype = ("tpu", jnp.float32) if backend == "cpu" else (backend, jnp.bfloat16)
     kernels = check_kernels(arch, dtype, platform, large=not tiny)
