@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from jaxrl.cli.parser import parse
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime.process import keep_freed_memory
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -15,8 +14,6 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         flags = parse(sys.argv[1:] if words is None else words)
         flags.launched = launched
-        if "jax" not in sys.modules:
-            keep_freed_memory()
         from jaxrl.cli import commands
 
         getattr(commands, flags.command)(flags)

@@ -1,17 +1,14 @@
 """What this process runs on, what it has used, and how it is asked to stop."""
 
 import contextlib
-import ctypes
 import functools
 import os
-import platform
 import resource
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -42,19 +39,6 @@ def keep_compilations() -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
             compilation_cache.reset_cache()
-
-
-def keep_freed_memory() -> None:
-    """Has glibc reuse XLA's large temporaries, which it would fault in afresh at every call.
-
-    It must come before JAX starts any thread, and is of use only where the CPU does the work.
-    """
-    chips = ("libtpu", "jax_plugins")
-    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if platform.libc_ver()[0] == "glibc" and not tuned and not any(map(find_spec, chips)):
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in ((arena_max, 1), (mmap_max, 0), (trim_threshold, -1)):
-            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def peak_rss_gib() -> float:
