@@ -14,7 +14,7 @@ import jaxrl
 CALLS = [
     f'<tool_call>{{"name": "look_up", "arguments": {{"key": {n}}}}}</tool_call>' for n in range(40)
 ]
-WARM_UP = 10
+WARM_UP = 6
 
 
 def timed(staleness: int, median: float, steps: int) -> dict[str, Any]:
@@ -27,11 +27,11 @@ def timed(staleness: int, median: float, steps: int) -> dict[str, Any]:
         return key
 
     config = jaxrl.default_config()
-    config.model.builtin.update(layers=2, words=CALLS)
+    config.model.builtin.update(layers=1, width=32, heads=2, words=CALLS)
     config.task = lambda: jaxrl.Task([jaxrl.Problem(f"Key {n}?") for n in range(100, 999)], [])
     config.reward = lambda completion: sum(completion.encode()) % 2
     config.tools.update(functions=[look_up], turns=1, call_seconds=600.0, episode_seconds=600.0)
-    config.rollout.update(prompts=4, group=8, max_new_tokens=96, stop_strings=["</tool_call>"])
+    config.rollout.update(prompts=4, group=8, max_new_tokens=64, stop_strings=["</tool_call>"])
     config.update(steps=WARM_UP + steps, overlap=dict(staleness=staleness))
     config.log.progress = False
     lines = jaxrl.train(config).metrics[1 + WARM_UP :]
@@ -40,6 +40,7 @@ def timed(staleness: int, median: float, steps: int) -> dict[str, Any]:
         "staleness": staleness,
         "tool_median": median,
         "seconds_per_step": seconds,
+        "median_step_seconds": statistics.median(line["seconds"] for line in lines),
         "episodes_per_second": 32 / seconds,
         "call_ratio": statistics.mean(line["tools/call_ratio"] for line in lines),
         "compiles": sum(line["compiles"] for line in lines),
@@ -52,8 +53,9 @@ def main() -> None:
     parser.add_argument("--staleness", type=int, nargs="+", default=[0, 1, 4])
     flags = parser.parse_args()
     print(json.dumps(instant := timed(0, 0.0, flags.steps)), flush=True)
+    compute = instant["median_step_seconds"]
     for staleness in flags.staleness:
-        print(json.dumps(timed(staleness, instant["seconds_per_step"], flags.steps)), flush=True)
+        print(json.dumps(timed(staleness, compute, flags.steps)), flush=True)
 
 
 if __name__ == "__main__":
