@@ -1,6 +1,5 @@
 """What the processes of one run tell each other. With one process, all of it costs nothing."""
 
-import functools
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.runtime.mesh import to_host
 
 _FIRST_BYTES = 256
 
@@ -81,11 +81,6 @@ def _exchange(mesh: Mesh, message: bytes) -> list[bytes]:
         parts = jax.make_array_from_callback(
             (mesh.size, len(message)), NamedSharding(mesh, split), lambda _: ours
         )
-        whole = np.asarray(_replicated(mesh, parts))
+        whole = to_host(parts)
     rows = {device.process_index: row for device, row in zip(mesh.devices.flat, whole, strict=True)}
     return [rows[host].tobytes() for host in sorted(rows)]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _replicated(mesh: Mesh, x: jax.Array) -> jax.Array:
-    return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec()))

@@ -143,7 +143,7 @@ def moved(params: Any, mesh: Mesh) -> Any:
             return jax.device_put(params, places)
     # CPU hosts have no transfer between meshes, so an array at a time is made whole on each.
     with jax.set_mesh(home):
-        return jax.tree.map(lambda x, place: put(np.asarray(_whole(x)), place), params, places)
+        return jax.tree.map(lambda x, place: put(to_host(x), place), params, places)
 
 
 def _by_rows(mesh: Mesh, x: Any) -> NamedSharding:
@@ -160,6 +160,11 @@ def whole(tree: Any) -> Any:
 
 
 _whole = jax.jit(whole)
+
+
+def to_host(x: jax.Array) -> np.ndarray:
+    """All of an array on the current mesh. Every host must ask for it."""
+    return np.asarray(_whole(x))
 
 
 def constrain(x: jax.Array, *axes: Any) -> jax.Array:

@@ -37,14 +37,23 @@ def lora_of(config: ConfigDict) -> Lora | None:
     return Lora(rank, config.lora.alpha or 2.0 * rank, targets) if rank else None
 
 
-def _kernel_sizes(arch: Architecture, dtype: Any, tensor: int, truncating: bool) -> Sizes:
-    def share(count: int) -> int:
-        return count if count % tensor else count // tensor
+def _share(count: int, tensor: int) -> int:
+    """One device's part of a dimension, which stays whole if the axis does not divide it."""
+    return count if count % tensor else count // tensor
 
+
+def _kernel_sizes(arch: Architecture, dtype: Any, tensor: int, truncating: bool) -> Sizes:
     return Sizes(
-        *(arch.width, share(arch.vocabulary), share(arch.kv_heads), arch.heads // arch.kv_heads),
-        *(arch.head_dim, dtype, tuple(sorted(set(arch.windows)))),
-        *(arch.attention_softcap, arch.logit_softcap, truncating),
+        width=arch.width,
+        vocabulary=_share(arch.vocabulary, tensor),
+        kv_heads=_share(arch.kv_heads, tensor),
+        group=arch.heads // arch.kv_heads,
+        head_dim=arch.head_dim,
+        dtype=dtype,
+        windows=tuple(sorted(set(arch.windows))),
+        attention_softcap=arch.attention_softcap,
+        logit_softcap=arch.logit_softcap,
+        truncating=truncating,
     )
 
 
@@ -131,7 +140,7 @@ class Rig:
         """Unless the config says how many slots, as many as fit beside `resident` bytes."""
         if not (slots := config.sampler.slots):
             arch, tensor = self.network.architecture, self.sampler_mesh.shape["tensor"]
-            heads = arch.kv_heads if arch.kv_heads % tensor else arch.kv_heads // tensor
+            heads = _share(arch.kv_heads, tensor)
             token = 2 * arch.layers * heads * arch.head_dim * self.network.dtype.itemsize
             longest = max(stage.rollout.max_new_tokens for stage in (*config.stages, config))
             room = self.memory - self.sampler_weight_bytes() - (0 if self.apart else resident)
