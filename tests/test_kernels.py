@@ -1,6 +1,7 @@
 """The log-probability kernels and the reverse scan. TPU and GPU kernels are interpreted."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import pytest
 
 from jaxrl.kernels import mosaic_gpu
 from jaxrl.kernels.logprob import token_logprobs
-from jaxrl.kernels.products import project
+from jaxrl.kernels.products import compiled, project
 from jaxrl.kernels.scan import reverse_scan
 from jaxrl.kernels.softmax_tiles import Head
 
@@ -148,3 +149,13 @@ def test_the_reverse_scan_and_its_gradients_match_a_loop(implementation, rows, t
 
     expected = plain_scan(keep, add, cotangent)
     np.testing.assert_allclose(both(keep, add, cotangent), expected, atol=1e-4)
+
+
+def test_a_cpu_multiplies_bfloat16_in_bfloat16_in_the_backward_pass_too():
+    def loss(x, weight):
+        return jnp.square(project(x, weight, jnp.bfloat16)).sum()
+
+    operands = jnp.ones((256, 128)), jnp.ones((192, 128))
+    text = compiled(jax.grad(loss, (0, 1))).lower(*operands).compile().as_text()
+    products = [part for part in text.split("\n\n") if " dot(" in part]
+    assert len(products) == 3 and not any(re.search(r"f32\S+ parameter", p) for p in products)

@@ -1,5 +1,6 @@
 """Packed attention in plain XLA. Each tile of queries meets only the keys that it could see."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.kernels.packed import Segments
-from jaxrl.kernels.products import einsum
+from jaxrl.kernels.products import laid_out, project
 from jaxrl.kernels.softmax_tiles import MASKED
 
 _MOST_SCORES = 2**25
@@ -28,16 +29,19 @@ def attend(
     tile = math.gcd(tokens, 16 if context <= 64 else 32 if context <= 1024 else 128)
     queries = jnp.arange(tokens).reshape(-1, tile)
     keys, real = _reachable(segments, queries)
-    key, value = key.astype(dtype), value.astype(dtype)
+    key, value = key.swapaxes(0, 1), value.swapaxes(0, 1)
+    products = jax.vmap(functools.partial(project, dtype=dtype))
 
     def one_tile(inputs: tuple[jax.Array, ...]) -> jax.Array:
         query, i, j, real = inputs
-        scores = einsum("thgd,khd->htgk", query, key[j], dtype)
+        by_head = laid_out(query.swapaxes(0, 1)).reshape(heads, tile * group, -1)
+        scores = products(by_head, laid_out(key[:, j])).reshape(heads, tile, group, -1)
         if softcap:
             scores = softcap * jnp.tanh(scores / softcap)
         seen = segments.sees(i[:, None], j, window) & real
         weights = jax.nn.softmax(jnp.where(seen[:, None], scores, MASKED))
-        return einsum("htgk,khd->thgd", weights, value[j], dtype)
+        mixed = products(weights.reshape(heads, tile * group, -1), laid_out(value[:, j].mT))
+        return mixed.reshape(heads, tile, group, -1).swapaxes(0, 1)
 
     inputs = query.reshape(-1, tile, *query.shape[1:]), queries, keys, real
     at_once = max(_MOST_SCORES // (tile * heads * group * keys.shape[1]), 1)

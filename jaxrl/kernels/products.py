@@ -9,8 +9,15 @@ from jax.typing import DTypeLike
 
 _FEW_ROWS = 64
 
-# For the jitted functions that do most of the work. XLA uses half of an AVX-512 register unasked.
-compiled: Any = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+# For the jitted functions that do most of the work. Unasked, XLA uses half of an AVX-512 register,
+# and hands sums to a library that is slower at them than its own loops.
+compiled: Any = functools.partial(
+    jax.jit,
+    compiler_options={
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    },
+)
 
 
 def einsum(equation: str, a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -36,23 +43,26 @@ def project_gradients(
 ) -> tuple[jax.Array, jax.Array]:
     """The float32 gradients of `project` for x[N, in] and weight[out, in]."""
     cotangent = cotangent.astype(dtype)
-    # On a CPU, XLA has no bfloat16 kernel for a transposed left operand.
-    transposed = cotangent.T if jnp.dtype(dtype) == jnp.float32 else _laid_out(cotangent.T)
+    transposed = cotangent.T if jnp.dtype(dtype) == jnp.float32 else laid_out(cotangent.T)
     return einsum("no,oi->ni", cotangent, weight, dtype), einsum("on,ni->oi", transposed, x, dtype)
 
 
-def _laid_out(x: jax.Array) -> jax.Array:
-    """On a CPU, keeps XLA from folding a transpose into the product that follows."""
-    return jax.lax.platform_dependent(x, cpu=jax.lax.optimization_barrier, default=lambda x: x)
+def laid_out(x: jax.Array) -> jax.Array:
+    """On a CPU, puts a transpose in row order. XLA multiplies any other order in float32."""
+
+    def flattened(x: jax.Array) -> jax.Array:
+        return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+
+    return jax.lax.platform_dependent(x, cpu=flattened, default=lambda x: x)
 
 
 # Autodiff alone would multiply the cotangent in float32 and then round the gradient to `dtype`:
 # the slower product and the coarser result.
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _project(x: jax.Array, weight: jax.Array, dtype: DTypeLike) -> jax.Array:
-    if len(x) <= _FEW_ROWS:
+    if len(x) <= _FEW_ROWS and jnp.dtype(dtype) == jnp.float32:
         # A CPU repacks the right operand at every product, so the small one goes there.
-        return _laid_out(einsum("oi,in->on", weight, _laid_out(x.T), dtype)).T
+        return laid_out(einsum("oi,in->on", weight, laid_out(x.T), dtype)).T
     return einsum("ni,oi->no", x, weight, dtype)
 
 

@@ -11,7 +11,7 @@ from jaxrl.models.transformer import Params, unroll
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.decode import Decoding, decode, prefill
 from jaxrl.sampling.geometry import Geometry
-from jaxrl.sampling.pages import abstract_pools
+from jaxrl.sampling.pages import abstract_pools, own_dtype
 from jaxrl.sampling.sampler import Sampler, cast
 from jaxrl.sampling.scheduler import blank_slots
 
@@ -32,8 +32,12 @@ def lower(
     geometry = sampler.geometry(decoding, groups, group, prompt, carried=0, looking=False)
     layout, feed = blank_slots(geometry, shards, geometry.slots)
     packed = blank(geometry.packs[-1], shards)
-    shared = abstract_pools(network, mesh, layout.prefix_pages[0].size, geometry.prefix_page)
-    own = abstract_pools(network, mesh, layout.pages[0].size, geometry.page)
+    shared = abstract_pools(
+        network, mesh, layout.prefix_pages[0].size, geometry.prefix_page, network.dtype
+    )
+    own = abstract_pools(
+        network, mesh, layout.pages[0].size, geometry.page, own_dtype(network, mesh)
+    )
     copy = jax.eval_shape(lambda params: cast(network, params), params)
     stacked = (
         params if jax.tree.leaves(params)[0].sharding.mesh == mesh else meshes.abstract(mesh, copy)

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxrl.models.attention import KeyValues
 from jaxrl.models.transformer import Transformer
-from jaxrl.runtime.mesh import ROWS, fitted, row_shards
+from jaxrl.runtime.mesh import ROWS, fitted, platform, row_shards
 from jaxrl.sampling.decode import placed
 
 
@@ -18,16 +18,23 @@ def pool_shape(network: Transformer, shards: int, pages: int, size: int) -> tupl
     return shards, pages, network.architecture.kv_heads, size, network.architecture.head_dim
 
 
-def abstract_pools(network: Transformer, mesh: Mesh, pages: int, size: int) -> list[KeyValues]:
+def own_dtype(network: Transformer, mesh: Mesh) -> Any:
+    """Of the pages that decoding writes. A CPU converts a whole bfloat16 pool at every write."""
+    return jnp.dtype(jnp.float32 if platform(mesh) == "cpu" else network.dtype)
+
+
+def abstract_pools(
+    network: Transformer, mesh: Mesh, pages: int, size: int, dtype: Any
+) -> list[KeyValues]:
     shape = pool_shape(network, row_shards(mesh), pages, size)
     place = NamedSharding(mesh, fitted(mesh, shape, [ROWS, None, "tensor"]))
-    pool: Any = jax.ShapeDtypeStruct(shape, network.dtype, sharding=place)
+    pool: Any = jax.ShapeDtypeStruct(shape, dtype, sharding=place)
     return [(pool, pool)] * network.architecture.layers
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _empty(network: Transformer, shape: tuple[int, ...]) -> list[KeyValues]:
-    zeros = jnp.zeros(shape, network.dtype)
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _empty(network: Transformer, shape: tuple[int, ...], dtype: Any) -> list[KeyValues]:
+    zeros = jnp.zeros(shape, dtype)
     return placed([(zeros, zeros)] * network.architecture.layers)
 
 
@@ -39,8 +46,8 @@ def _doubled(pair: KeyValues) -> KeyValues:
 class Pages:
     """Each layer's keys and values, in pages of `size` tokens, and which pages are free."""
 
-    def __init__(self, network: Transformer, shards: int, pages: int, size: int):
-        self.pools = _empty(network, pool_shape(network, shards, pages, size))
+    def __init__(self, network: Transformer, shards: int, pages: int, size: int, dtype: Any):
+        self.pools = _empty(network, pool_shape(network, shards, pages, size), dtype)
         self.size, self.pages = size, pages
         self._free = [list(range(pages)) for _ in range(shards)]
 

@@ -15,7 +15,7 @@ from jaxrl.models.transformer import Params, Transformer
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.decode import Feed, decode, prefill, store
 from jaxrl.sampling.geometry import Geometry
-from jaxrl.sampling.pages import Pages
+from jaxrl.sampling.pages import Pages, own_dtype
 from jaxrl.sampling.turns import Completion, Turns
 
 
@@ -97,8 +97,11 @@ class Scheduler:
         self._ready: list[list[_Row]] = [[] for _ in range(self._shards)]
         self._paused: list[_Row] = []
         prefix_pages = geometry.prompts * geometry.pages_per_prefix
-        self.shared = Pages(network, self._shards, prefix_pages, geometry.prefix_page)
-        self.own = Pages(network, self._shards, geometry.slots, geometry.page)
+        self.shared = Pages(
+            network, self._shards, prefix_pages, geometry.prefix_page, network.dtype
+        )
+        written = own_dtype(network, self._mesh)
+        self.own = Pages(network, self._shards, geometry.slots, geometry.page, written)
 
     def run(self, due: Sequence[Completion], carry: int) -> None:
         """Goes on until `due` have finished, and at most `carry` other rows could still decode."""

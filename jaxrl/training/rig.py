@@ -23,6 +23,7 @@ from jaxrl.runtime import chips, hosts
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.chips import Chip
 from jaxrl.runtime.process import product_dtype
+from jaxrl.sampling.pages import own_dtype
 from jaxrl.sampling.sampler import Sampler
 
 # The sampler's copy of the weights may take this share of a device.
@@ -141,7 +142,8 @@ class Rig:
         if not (slots := config.sampler.slots):
             arch, tensor = self.network.architecture, self.sampler_mesh.shape["tensor"]
             heads = _share(arch.kv_heads, tensor)
-            token = 2 * arch.layers * heads * arch.head_dim * self.network.dtype.itemsize
+            size = own_dtype(self.network, self.sampler_mesh).itemsize
+            token = 2 * arch.layers * heads * arch.head_dim * size
             longest = max(stage.rollout.max_new_tokens for stage in (*config.stages, config))
             room = self.memory - self.sampler_weight_bytes() - (0 if self.apart else resident)
             fitting = int(0.6 * max(room, 0)) // (token * (longest + longest_prompt))
