@@ -36,6 +36,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["jaxrl", "jaxrl.*"]), "jaxrl.configs"],
     package_dir={"jaxrl": "jaxrl", "jaxrl.configs": "configs"},
+    package_data={"jaxrl": ["recipes/*.tsv", "evaluation/*.html"]},
     install_requires=[
         "chex>=0.1.90",
         "flax>=0.12.8",
@@ -51,6 +52,7 @@ setup(
         "pyarrow>=16",
         "pydantic>=2.7",
         "safetensors>=0.6",
+        "scipy>=1.13",
         "sentencepiece>=0.2.1",
         "tensorflow-datasets>=4.9.9",
         "tokenizers>=0.21,<1",  # Version 1 has another interface.

@@ -31,7 +31,9 @@ class Batch:
         finish: i8[N], a `Finish`.
         seconds: f32[N], how long its tools ran, and any "seconds" that its reward reported.
         scored: bool[N], false where the reward abstained and on padding rows.
-        rewards: Named f32[N] or f32[N, T] components. The verifier's is "outcome".
+        correct: bool[N], whether the verifier took the answer for right.
+        rewards: Named f32[N] or f32[N, T] components. The verifier's is "outcome", and "spans" has
+            each span's own on its last token.
         weights: f32[N, T] streams. A loss term takes the one of its name, or else "default".
             A weight of 0 removes a token from both the sum and the count.
         columns: Derived f32[N, T] values, such as "advantage", "old_logp" and "ref_logp".
@@ -50,6 +52,7 @@ class Batch:
     finish: Array
     seconds: Array
     scored: Array
+    correct: Array
     rewards: dict[str, Array]
     weights: dict[str, Array]
     columns: dict[str, Array]
@@ -76,6 +79,17 @@ class Batch:
                 fields[name] = {**getattr(self, name), **value}
         return self.replace(**fields)  # type: ignore[attr-defined]
 
+    def stored(self) -> dict[str, Any]:
+        """As JSON."""
+        return jax.tree.map(lambda x: (x.dtype.name, x.tolist()), vars(self))
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Batch":
+        def array(pair: Any) -> np.ndarray:
+            return np.array(pair[1], pair[0])
+
+        return cls(**jax.tree.map(array, stored, is_leaf=lambda x: not isinstance(x, dict)))
+
 
 def bucket(length: int) -> int:
     """Rounds up to 16, 32, 48, 64, 96, 128, 192, ... so that few shapes are ever compiled."""
@@ -90,7 +104,7 @@ def collate(episodes: Sequence[Episode], budget: int) -> Batch:
     shape = (len(episodes), before + bucket(max(len(e.ids) for e in episodes)))
     tokens, turn = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
     source, logp = np.zeros(shape, np.int8), np.zeros(shape, np.float32)
-    version = np.full(shape, -1, np.int32)
+    version, earned = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
     prefix_of: dict[tuple[int, bytes], int] = {}
     prefixes = []
     for row, episode in enumerate(episodes):
@@ -106,6 +120,10 @@ def collate(episodes: Sequence[Episode], budget: int) -> Batch:
             if span.versions is not None:
                 version[where] = span.versions
             end += len(span.ids)
+            earned[row, end - 1] += span.reward or 0.0
+    rewards = {"outcome": np.array([e.verdict.reward or 0.0 for e in episodes], np.float32)}
+    if any(span.reward is not None for episode in episodes for span in episode.spans):
+        rewards["spans"] = earned
     batch = Batch(
         tokens=tokens,
         source=source,
@@ -119,8 +137,9 @@ def collate(episodes: Sequence[Episode], budget: int) -> Batch:
         budget=np.full(len(episodes), budget, np.int32),
         finish=np.array([e.finish for e in episodes], np.int8),
         seconds=np.array([e.seconds for e in episodes], np.float32),
-        scored=np.array([e.verdict.reward is not None for e in episodes]),
-        rewards={"outcome": np.array([e.verdict.reward or 0.0 for e in episodes], np.float32)},
+        scored=np.array([e.verdict.reward is not None and not e.spare for e in episodes]),
+        correct=np.array([e.verdict.correct for e in episodes]),
+        rewards=rewards,
         weights={},
         columns={},
     )

@@ -29,11 +29,15 @@ class Finish(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Prompt:
-    """A problem with its token ids and its index among the run's problems."""
+    """A problem with its token ids and its index among the stage's problems.
+
+    `copies`, if above 0, is how many completions it gets in place of `rollout.group`.
+    """
 
     problem: Problem
     ids: Sequence[int]
     index: int
+    copies: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Span:
     """Consecutive tokens from one writer, exactly as sampled or inserted.
 
     `versions` holds, for each sampled token, how many steps its policy had taken in this stage.
+    A `reward` is for this span alone.
     """
 
     source: Source
@@ -49,6 +54,7 @@ class Span:
     turn: int = 0
     text: str = ""
     versions: Sequence[int] | None = None
+    reward: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +85,9 @@ class Episode:
         spans: Everything after the prompt.
         text: What a reward sees: the policy's own words, without stop tokens or tools' replies.
         calls: None if it had no tools.
+        graded: Whether it has been to the reward.
+        spare: Whether it was sampled only to decide something. Its tokens count, and it is not
+            trained on.
     """
 
     prompt: Prompt
@@ -88,12 +97,19 @@ class Episode:
     finish: Finish = Finish.STOPPED
     verdict: Verdict = dataclasses.field(default_factory=Verdict)
     calls: Sequence[Call] | None = None
+    graded: bool = False
+    spare: bool = False
 
     @property
     def seconds(self) -> float:
         return sum(call.seconds for call in self.calls or ()) + self.verdict.extras.get(
             "seconds", 0
         )
+
+    @property
+    def sampled(self) -> int:
+        """How many tokens the policy wrote."""
+        return sum(len(span.ids) for span in self.spans if span.source == Source.POLICY)
 
     @property
     def ids(self) -> list[int]:

@@ -1,6 +1,5 @@
 """A model with its weights, for use outside the training loop."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,14 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxrl.batch import bucket
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.kernels.choice import Kernels
 from jaxrl.models import lora as adapters
 from jaxrl.models.folder import ModelFolder, export_folder
 from jaxrl.models.lora import Lora
-from jaxrl.models.packing import Bundle, Shape, aligned, pack
-from jaxrl.models.scoring import Block, Policy
+from jaxrl.models.reading import Reader
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.problem import Messages
@@ -27,11 +24,6 @@ from jaxrl.runtime.process import product_dtype
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Sampler
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _score(network: Transformer, params: Params, block: Block) -> jax.Array:
-    return meshes.whole(Policy(network)(params, {}, block)[0])
 
 
 class Model:
@@ -55,14 +47,9 @@ class Model:
         whole = given.ndim == 1 and given.size and given.dtype.kind in "iu"
         if not (whole and given.min() >= 0 and given.max() < size):
             raise JaxrlError(f"Give one list of token ids, each from 0 to {size - 1}.")
-        if (count := len(given) - 1) == 0:
+        if len(given) == 1:
             return np.zeros(0, np.float32)
-        tokens = aligned(bucket(count), "cpu")
-        shapes, shards = [Shape(tokens, tokens, 1, 0, tokens)], meshes.row_shards(self._mesh)
-        (packed,) = pack([Bundle((), {0: given[:-1].tolist()})], shapes, shards)
-        block = meshes.shard_rows(self._mesh, Block.of(packed, {0: given[1:].tolist()})[0])
-        with jax.set_mesh(self._mesh):
-            return np.array(_score(self._network, self.params, block))[0, 0, :count]
+        return Reader(self._network, self.params).logprobs([given.tolist()])[0]
 
     def generate(
         self,

@@ -27,12 +27,31 @@ class Traits:
         min_group: The fewest completions per prompt that it works with.
         offline: For a rollout, that it reads worked solutions and samples nothing.
         traces: For an offline rollout, that its solutions are first verified and their code run.
+        needs: The columns that the data must have.
+        looks_back: For a probe, that it compares the policy with what it was before RL.
     """
 
     reads: tuple[str, ...] = ()
     min_group: int = 1
     offline: bool = False
     traces: bool = False
+    needs: tuple[str, ...] = ()
+    looks_back: bool = False
+
+
+class Bound(functools.partial[Any]):
+    """A function with its settings. Two that are alike are equal, and so are compiled once."""
+
+    def __hash__(self) -> int:
+        return id(self.func)
+
+    def __eq__(self, other: object) -> bool:
+        def settings(bound: Bound) -> dict[str, Any]:
+            simple = str | int | float | Bound
+            return {k: v if isinstance(v, simple) else [id(v)] for k, v in bound.keywords.items()}
+
+        alike = isinstance(other, Bound) and self.func is other.func and self.args == other.args
+        return alike and settings(self) == settings(other)  # type: ignore[arg-type]
 
 
 class Stateful(NamedTuple):
@@ -64,10 +83,18 @@ def stateful(function: Callable[..., Any]) -> Stateful:
     return Stateful(init=tuple, update=lambda state, batch: (function(batch), state))
 
 
-def build(spec: Mapping[str, Any], library: Library) -> functools.partial[Any]:
-    """Binds a checked piece's settings to its function."""
-    settings = {key: value for key, value in spec.items() if key != "name"}
-    return functools.partial(resolve(spec["name"], library, "piece"), **settings)
+def fading(progress: float, strength: float, until: float) -> float:
+    """Falls along a line from `strength`, to reach 0 at the share `until` of the run."""
+    return strength * max(1 - progress / until, 0.0) if until > 0 else 0.0
+
+
+def build(spec: Mapping[str, Any], library: Library, **offered: Any) -> Bound:
+    """Binds a checked piece's settings to its function, and those of `offered` that it names."""
+    function = resolve(spec["name"], library, "piece")
+    taken = {
+        name: offered[name] for name in offered.keys() & inspect.signature(function).parameters
+    }
+    return Bound(function, **taken | {key: value for key, value in spec.items() if key != "name"})
 
 
 def resolve(name: Any, library: Library, kind: str) -> Callable[..., Any]:

@@ -28,6 +28,11 @@ class Problem:
     origin: str = dataclasses.field(default="", repr=False, compare=False)
 
 
+def is_labelled(columns: Mapping[str, Any]) -> bool:
+    """Whether a row's answer may be used. In a CSV file, the `labelled` column is text."""
+    return str(columns.get("labelled")).strip().lower() not in ("false", "0", "no")
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
     """Problems to train on, and problems that are only evaluated."""

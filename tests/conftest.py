@@ -13,6 +13,9 @@ os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", HF_HUB_DISABLE_TE
 # Tiny models spend longer being optimized than being run.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
+# A change to a whole family of recipes has to fit CI's time too.
+_MOST_DEMOS = 6
+
 
 @pytest.fixture
 def optimized(monkeypatch):
@@ -47,13 +50,15 @@ def pytest_collection_modifyitems(config, items):
     from jaxrl.recipes import RECIPES
 
     recent = _git("log", "-10", "--format=", "--name-only").split()
-    changed = {
+    rng = random.Random(_git("rev-parse", "HEAD"))
+    demos = [
         f"test_demo[{name}]"
         for name, recipe in RECIPES.items()
         if recipe.changes.__module__.replace(".", "/") + ".py" in recent
-    }
+    ]
+    changed = rng.sample(demos, min(len(demos), _MOST_DEMOS))
     rest = [
         item for item in items if item.name not in changed and not item.get_closest_marker("long")
     ]
-    drawn = random.Random(_git("rev-parse", "HEAD")).sample(rest, min(count, len(rest)))
+    drawn = rng.sample(rest, min(count, len(rest)))
     items[:] = [item for item in items if item.name in changed or item in drawn]

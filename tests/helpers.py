@@ -84,7 +84,7 @@ def repeatable(lines):
 def episode(prompt=(1, 2), ids=(3,), reward=0.0, group=0, finish=Finish.STOPPED, problem=None):
     asked = Prompt(problem or jaxrl.Problem("?"), list(prompt), group)
     spans = [Span(Source.POLICY, list(ids))]
-    return Episode(asked, group, spans, "", finish, Verdict(reward))
+    return Episode(asked, group, spans, "", finish, Verdict(reward, reward == 1))
 
 
 def batch_of(*groups):

@@ -8,7 +8,7 @@ from helpers import batch_of
 
 from jaxrl.advantages.groups import grpo
 from jaxrl.curricula import Feedback, Pool, dump, uniform
-from jaxrl.curricula.dump import upper_bounds
+from jaxrl.curricula.bandits import upper_bounds
 
 POOL = Pool.of(["a", "b", "c"])
 
@@ -16,7 +16,7 @@ POOL = Pool.of(["a", "b", "c"])
 def feedback(arms, advantages, valid=None):
     arms, advantages = jnp.array(arms), jnp.array(advantages, jnp.float32)
     valid = jnp.ones(len(arms), bool) if valid is None else jnp.array(valid)
-    return Feedback(arms, arms, arms, advantages, advantages, valid)
+    return Feedback(arms, arms, arms, advantages, advantages, valid, ~valid, 0 * advantages, 0)
 
 
 def from_rewards(*groups):

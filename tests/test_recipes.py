@@ -1,11 +1,8 @@
-import json
 
-import numpy as np
 import pytest
-from helpers import command, read_lines, tiny_config
+from helpers import tiny_config
 
 import jaxrl
-from jaxrl.recipes import RECIPES
 from jaxrl.training.schema import flatten, plain, resolve
 
 
@@ -69,14 +66,3 @@ def test_recipes_compose_in_any_order_or_are_refused_by_name():
     for pair in ("grpo,rloo", "dapo,dr_grpo", "sft,dump"):
         with pytest.raises(jaxrl.JaxrlError, match=pair.replace(",", " and ") + " conflict"):
             jaxrl.load_config("dataset", pair)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", RECIPES)
-def test_demo(name, tmp_path):
-    result = command(
-        "train", f"--recipe={name}", "--config.steps=3", f"--workdir={tmp_path}", "--json"
-    )
-    last = json.loads(result.stdout.splitlines()[-1])
-    assert last["step"] == 3 and last["eval/problems"] >= 500
-    assert np.isfinite(read_lines(tmp_path / "metrics.jsonl")[-1].get("loss", last.get("sft/loss")))

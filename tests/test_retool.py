@@ -153,6 +153,8 @@ def test_the_demo_learns_to_use_the_interpreter(tmp_path):
 def test_smollm_runs_the_whole_recipe(tmp_path):
     settings = {
         "model.path": SMOLLM,
+        # A pretrained model cannot copy its context's very first token, which would be a digit.
+        "data.chat": "true",
         "task.heldout": 8,
         "task.traces": 100,
         "task.tool_share": 1.0,

@@ -102,7 +102,8 @@ def test_a_loss_that_is_not_finite_reaches_neither_weights_nor_checkpoints(basel
 
 def test_evaluating_and_exporting_a_run(baseline, tmp_path):
     last = {key: value for key, value in baseline.metrics[-1].items() if key.startswith("eval/")}
-    assert jaxrl.evaluate(baseline.config, baseline.workdir) == last
+    found = jaxrl.evaluate(baseline.config, baseline.workdir)
+    assert {k: v for k, v in found.items() if not k.startswith(("eval/low", "eval/high"))} == last
     baseline.model.export(tmp_path / "model")
     chex.assert_trees_all_equal(jaxrl.load_model(tmp_path / "model").params, baseline.state.params)
 

@@ -1,5 +1,7 @@
 """Baselines from the other completions of a prompt. Unscored rows take no part and get 0."""
 
+import dataclasses
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -19,6 +21,18 @@ def group_sum(batch: Batch, values: jax.Array) -> jax.Array:
 
 def group_size(batch: Batch) -> jax.Array:
     return group_sum(batch, jnp.ones(batch.group.shape))
+
+
+def group_leads(group: jax.Array, valid: jax.Array) -> jax.Array:
+    """True for the first valid row of each group."""
+    rows = jnp.arange(len(group))
+    first = jax.ops.segment_min(jnp.where(valid, rows, len(rows)), group, len(rows))
+    return valid & (first[group] == rows)
+
+
+def pass_rates(batch: Batch) -> jax.Array:
+    """For each row, the share of its group that is correct."""
+    return group_sum(batch, batch.correct * 1.0) / jnp.maximum(group_size(batch), 1)
 
 
 def below_best(batch: Batch, rewards: jax.Array) -> jax.Array:
@@ -49,6 +63,22 @@ def rloo(batch: Batch) -> jax.Array:
     """Reward minus the mean of the group's other rewards."""
     size = group_size(batch)
     return centred(batch) * size / jnp.maximum(size - 1, 1)
+
+
+@piece(min_group=2)
+def by_turn(batch: Batch, *, turns: int = 8) -> jax.Array:
+    """SCRL: GRPO on each turn's own reward. A group whose rows have no turns gets plain GRPO."""
+    if "spans" not in batch.rewards:
+        return grpo(batch)
+
+    def of_turn(turn: jax.Array) -> jax.Array:
+        inside = batch.turn == turn
+        earned = {"outcome": batch.rewards["spans"].sum(-1, where=inside)}
+        return inside * grpo(dataclasses.replace(batch, rewards=earned))[:, None]
+
+    chained = group_sum(batch, batch.turn.max(-1)) > 0
+    credit = jax.vmap(of_turn)(jnp.arange(1, turns + 1)).sum(0)
+    return jnp.where(chained[:, None], credit, grpo(batch)[:, None])
 
 
 def none(batch: Batch) -> jax.Array:

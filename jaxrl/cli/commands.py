@@ -4,15 +4,19 @@ import argparse
 import json
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl import api
+from jaxrl.api.comparing import finish
+from jaxrl.cli.printing import percent, printable, probe_table, suffixes, table
 from jaxrl.errors import JaxrlError
 from jaxrl.evaluation import benchmark as workload
 from jaxrl.evaluation import evaluate as evaluation
 from jaxrl.evaluation import plan as planning
+from jaxrl.evaluation import standings
+from jaxrl.evaluation.comparison import Comparison
+from jaxrl.evaluation.report import write_report
 from jaxrl.inference import load_model
 from jaxrl.recipes import RECIPES, find_recipes
 from jaxrl.runtime import cluster, hosts
@@ -20,7 +24,7 @@ from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.runtime.topologies import imagine
 from jaxrl.tools.sandbox import programs_per_second
-from jaxrl.training.overrides import assign
+from jaxrl.training.overrides import assign, parsed
 from jaxrl.training.schema import flatten, plain, resolve, storable
 
 
@@ -30,22 +34,6 @@ def _config(name: str | Path, flags: argparse.Namespace) -> dict[str, Any]:
     for key, text in sorted(flags.overrides, key=lambda override: override[0].count(".")):
         assign(config, key, text, from_text=True)
     return config
-
-
-def _table(rows: Sequence[Sequence[str]]) -> None:
-    # Names come from users' files, and must not reach the terminal as control codes.
-    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def _percent(line: Mapping[str, Any], key: str) -> str:
-    return "-" if line.get(key) is None else f"{line[key]:.1%}"
-
-
-def _sources(line: Mapping[str, Any], prefix: str) -> list[str]:
-    return [key.removeprefix(prefix) for key in line if key.startswith(prefix)]
 
 
 def _new_workdir() -> Path:
@@ -59,9 +47,7 @@ def train(flags: argparse.Namespace) -> None:
     recipes = find_recipes(flags.recipe)
     name: str | Path
     if flags.config or recipes:
-        # The quickstart suits any recipe that needs no demo of its own.
-        demos = (entry.demo for entry in recipes if entry.demo != "quickstart")
-        name = flags.config or next(demos, "quickstart")
+        name = flags.config or "demo"
     elif flags.workdir and RunFolder(flags.workdir).exists:
         name = Path(flags.workdir).absolute()
     else:
@@ -86,14 +72,15 @@ def train(flags: argparse.Namespace) -> None:
         return
     rows = [["source", "before", "after", "curriculum weight"]]
     for source in sorted(
-        {*_sources(after, "eval/accuracy/"), *_sources(after, "curriculum/prob/")}
+        {*suffixes(after, "eval/accuracy/"), *suffixes(after, "curriculum/prob/")}
     ):
-        accuracies = [_percent(line, f"eval/accuracy/{source}") for line in (before, after)]
-        rows.append([source, *accuracies, _percent(after, f"curriculum/prob/{source}")])
-    _table(rows)
+        accuracies = [percent(line, f"eval/accuracy/{source}") for line in (before, after)]
+        rows.append([source, *accuracies, percent(after, f"curriculum/prob/{source}")])
+    table(rows)
+    probe_table(list(config.eval.probes), {"before": before, "after": after})
     print(
-        f"Held-out accuracy: {_percent(before, 'eval/accuracy')} before, "
-        f"{_percent(after, 'eval/accuracy')} after {after['step']} steps.\n"
+        f"Held-out accuracy: {percent(before, 'eval/accuracy')} before, "
+        f"{percent(after, 'eval/accuracy')} after {after['step']} steps.\n"
         f"Report: {run.workdir}/report.html"
     )
 
@@ -106,15 +93,72 @@ def evaluate(flags: argparse.Namespace) -> None:
     whole = "data.path" in given and not given.keys() & {"data.eval_path", "data.eval_split"}
     model = None if "model.path" in given else flags.workdir
     cluster.start(flags.coordinator, flags.hosts, flags.host, flags.wait)
-    line = evaluation.evaluate(_config(name, flags), model, whole=whole)
+    config = _config(name, flags)
+    if not flags.config:
+        # A run's own probes are in its metrics already, and some of them need it to be training.
+        asked = {key.split(".")[2] for key in given if key.startswith("eval.probes.")}
+        probes = config["eval"]["probes"]
+        config["eval"]["probes"] = {
+            k: probes[k] for k in probes if k in asked or "eval.probes" in given
+        }
+    line = evaluation.evaluate(
+        config, model, whole=whole, samples=flags.samples, baseline=flags.baseline
+    )
     if not hosts.leads():
         return
     if flags.json:
         print(to_json(line))
         return
-    sources = _sources(line, "eval/accuracy/")
-    _table([["source", "accuracy"], *([s, _percent(line, f"eval/accuracy/{s}")] for s in sources)])
-    print(f"Accuracy: {_percent(line, 'eval/accuracy')} of {line['eval/problems']} problems.")
+    columns = {"greedy": "accuracy"}
+    if k := flags.samples:
+        columns |= {f"mean of {k}": "pass@1", f"pass@{k}": f"pass@{k}", "majority": "majority"}
+
+    def cell(key: str) -> str:
+        low, high = (percent(line, f"eval/{end}/{key}") for end in ("low", "high"))
+        return f"{percent(line, f'eval/{key}')} ({low} to {high})"
+
+    sources = [(name, f"/{name}") for name in suffixes(line, "eval/accuracy/")] + [("all", "")]
+    rows = ([name, *(cell(key + suffix) for key in columns.values())] for name, suffix in sources)
+    table([["source", *columns], *rows])
+    probe_table(list(config.get("eval", {}).get("probes", ())), {"value": line})
+    print(f"Accuracy: {percent(line, 'eval/accuracy')} of {line['eval/problems']} problems.")
+
+
+def compare(flags: argparse.Namespace) -> int:
+    """Returns 1 if any run failed."""
+    try:
+        index, count = map(int, flags.shard.split("/"))
+    except ValueError:
+        raise JaxrlError(f"--shard is I/N, as in 0/2, not {flags.shard!r}.") from None
+    options = ("seeds", "budget", "amount", "target", "trials", "tuning_seeds")
+    given = {name: getattr(flags, name) for name in options if getattr(flags, name) is not None}
+    if (
+        not (flags.config or flags.recipe or flags.overrides or flags.sweep or given)
+        and flags.workdir
+    ):
+        rows = finish(Comparison.open(workdir := Path(flags.workdir).expanduser()), (index, count))
+    elif not flags.config:
+        raise JaxrlError(
+            "Give --config and a --recipe for each arm, or only the --workdir of a comparison. Try "
+            "--config=quickstart --recipe=grpo --recipe=dump."
+        )
+    else:
+        pairs = (word.partition("=") for word in flags.sweep)
+        sweep = {key: [parsed(x) for x in values.split(",") if x] for key, _, values in pairs}
+        workdir = flags.workdir or _new_workdir()
+        given |= dict(settings=dict(flags.overrides), sweep=sweep, shard=(index, count))
+        rows = api.compare(flags.config, flags.recipe, workdir, **given)
+    if flags.json:
+        print(json.dumps(rows))
+    else:
+        table(standings.table(rows))
+        print(*map(printable, standings.remarks(rows)), f"Report: {workdir}/report.html", sep="\n")
+    return int(any(row["failed"] for row in rows))
+
+
+def report(flags: argparse.Namespace) -> None:
+    path = write_report(flags.workdir)
+    print(json.dumps({"report": str(path)}) if flags.json else f"Wrote {path}")
 
 
 def export(flags: argparse.Namespace) -> None:
@@ -134,7 +178,7 @@ def recipes(flags: argparse.Namespace) -> None:
         fields = ("name", "papers", "status", "title", "needs")
         print(json.dumps([{field: getattr(entry, field) for field in fields} for entry in listed]))
     else:
-        _table(
+        table(
             [["recipe", "status", "what it does"], *([r.name, r.status, r.summary] for r in listed)]
         )
 
@@ -148,7 +192,7 @@ def plan(flags: argparse.Namespace) -> None:
         return
     sizes = result["bytes_by_kind"] | {"peak": result["bytes_per_device"]}
     sizes["available"] = result["device_memory"]
-    _table([["on each device", "GiB"], *([kind, f"{n / 2**30:.2f}"] for kind, n in sizes.items())])
+    table([["on each device", "GiB"], *([kind, f"{n / 2**30:.2f}"] for kind, n in sizes.items())])
     for program, counts in result["collectives"].items():
         if counts:
             print(f"Collectives in {program}:", ", ".join(f"{n} {op}" for op, n in counts.items()))
@@ -177,4 +221,4 @@ def benchmark(flags: argparse.Namespace) -> None:
         print(json.dumps(result))
     else:
         shown = {k: f"{v:.2f}" if isinstance(v, float) else str(v) for k, v in result.items()}
-        _table([item for item in shown.items() if item[0] != "step_seconds"])
+        table([item for item in shown.items() if item[0] != "step_seconds"])

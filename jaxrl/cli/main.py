@@ -16,7 +16,7 @@ def main(words: Sequence[str] | None = None) -> int:
         flags.launched = launched
         from jaxrl.cli import commands
 
-        getattr(commands, flags.command)(flags)
+        return getattr(commands, flags.command)(flags) or 0
     except (JaxrlError, OSError) as error:
         if os.environ.get("JAXRL_TRACEBACK"):
             raise
@@ -24,4 +24,3 @@ def main(words: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    return 0

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
 
 from jaxrl import __version__
 from jaxrl.errors import JaxrlError, unknown
@@ -44,12 +45,29 @@ examples:
         + _KEYS,
     ),
     "evaluate": (
-        "Measure the greedy accuracy of a run or a model.",
+        "Measure the accuracy of a run or a model, with intervals.",
         """\
 examples:
   jaxrl evaluate --workdir=run                                # on the run's held-out problems
   jaxrl evaluate --workdir=run --config.data.path=test.jsonl  # on every problem of a file
-  jaxrl evaluate --config.model.path=model --config.data.path=test.jsonl""",
+  jaxrl evaluate --config.model.path=model --config.data.path=test.jsonl
+  jaxrl evaluate --workdir=run --samples=16                   # also pass@k and majority vote
+  jaxrl evaluate --workdir=run --baseline=model --config.eval.probes.reach=boundary""",
+    ),
+    "compare": (
+        "Train several methods over seeds at an equal budget, and say which is better.",
+        """\
+examples:
+  jaxrl compare --config=reversal --recipe=grpo --recipe=dump --recipe=dump,dapo --workdir=which
+  jaxrl compare --config=reversal --recipe=grpo --recipe=sec,curriculum.temperature=0.2 \\
+      --sweep=optimizer.learning_rate=1e-4,3e-4,1e-3 --workdir=tuned
+  jaxrl compare --workdir=which     # resume
+
+The same command with more arms or seeds adds them. It exits with 1 if any run failed.""",
+    ),
+    "report": (
+        "Write report.html for a run or a comparison, finished or not.",
+        "example:\n  jaxrl report --workdir=run",
     ),
     "export": (
         "Write a run's latest weights as a folder that transformers loads.",
@@ -77,6 +95,26 @@ completions of 64 tokens each, AdamW and a KL penalty. Config flags change it:
 }
 
 
+def _add_compare_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    many: dict[str, Any] = dict(action="append", default=[])
+    add(
+        "--recipe",
+        **many,
+        metavar="A,B,KEY=VALUE",
+        help="one for each arm; the first is the baseline",
+    )
+    add("--workdir", metavar="DIR", help="resumed if it holds one (default: new, under runs/)")
+    add("--seeds", type=int, metavar="N", help="for each arm (default: 5)")
+    add("--budget", metavar="KIND", help="what is equal: tokens (the default), steps or seconds")
+    add("--amount", type=float, metavar="N", help="of it (default: what the baseline spends)")
+    add("--target", type=float, metavar="SHARE", help="an accuracy (default: the baseline's last)")
+    add("--sweep", **many, metavar="KEY=A,B", help="values to tune each arm over, on other seeds")
+    add("--trials", type=int, metavar="N", help="try only N of the sweep's combinations")
+    add("--tuning-seeds", type=int, metavar="N", help="for each combination (default: 2)")
+    add("--shard", default="0/1", metavar="I/N", help="run only every N-th seed, from the I-th")
+
+
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     style = dict(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
     parser = argparse.ArgumentParser("jaxrl", description=_OVERVIEW, **style)  # type: ignore[arg-type]
@@ -89,7 +127,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     train, evaluate, export = commands["train"], commands["evaluate"], commands["export"]
     plan = commands["plan"]
     plan.add_argument("--topology", required=True, help="such as v5e:4x4, v6e:8x8 or h100:8")
-    for command in (train, evaluate, plan):
+    for command in (train, evaluate, plan, commands["compare"]):
         command.add_argument(
             "--config",
             metavar="NAME_OR_FILE",
@@ -111,6 +149,16 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     train.add_argument("--print-config", action="store_true", help="show every setting, and stop")
     evaluate.add_argument(
         "--workdir", metavar="DIR", help="a run, for its latest weights and its config"
+    )
+    evaluate.add_argument(
+        "--samples", type=int, default=0, metavar="K", help="for the mean, pass@k and majority vote"
+    )
+    evaluate.add_argument(
+        "--baseline", metavar="MODEL", help="the model from before RL, for probes that compare two"
+    )
+    _add_compare_flags(commands["compare"])
+    commands["report"].add_argument(
+        "--workdir", metavar="DIR", required=True, help="the folder of a run or a comparison"
     )
     export.add_argument("--workdir", metavar="DIR", required=True, help="the run's folder")
     export.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder")
@@ -154,7 +202,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise unknown("command", words[0], commands)
     overrides, others, remaining = [], [], iter(words or ["--help"])
     for word in remaining:
-        if word.startswith("--config.") and words[0] in ("train", "evaluate", "plan", "benchmark"):
+        if word.startswith("--config.") and words[0] not in ("export", "recipes", "report"):
             key, equals, text = word.removeprefix("--config.").partition("=")
             if not equals and (text := next(remaining, "--")).startswith("--"):
                 raise JaxrlError(f"{word} needs a value, as in {word}=VALUE.")

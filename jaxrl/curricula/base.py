@@ -1,46 +1,15 @@
-"""What a curriculum chooses from, what it hears back, and its shape."""
+"""A curriculum's shape, and what it hears back."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from jaxrl.advantages.groups import group_leads, pass_rates
 from jaxrl.batch import Batch
-
-
-@dataclasses.dataclass(frozen=True)
-class Pool:
-    """The training problems, as far as a curriculum sees them.
-
-    Attributes:
-        sources: The sources' names. A source's index here is its arm.
-        arm: i32[problems], each problem's arm.
-    """
-
-    sources: tuple[str, ...]
-    arm: np.ndarray
-
-    @classmethod
-    def of(cls, sources: Sequence[str]) -> "Pool":
-        """The pool in which problem i has the source `sources[i]`."""
-        arms = {name: arm for arm, name in enumerate(sorted(set(sources)))}
-        return cls(tuple(arms), np.array([arms[name] for name in sources], np.int32))
-
-    @property
-    def sizes(self) -> np.ndarray:
-        return np.bincount(self.arm, minlength=len(self.sources))
-
-    def draw(self, key: jax.Array, probabilities: jax.Array, n: int) -> jax.Array:
-        """n problems, with replacement: an arm by its probability, then any of its problems."""
-        arm_key, place_key = jax.random.split(key)
-        arms = jax.random.categorical(arm_key, jnp.log(probabilities), shape=(n,))
-        sizes = jnp.asarray(self.sizes)
-        places = jax.random.randint(place_key, (n,), 0, sizes[arms])
-        by_arm = jnp.asarray(np.argsort(self.arm, kind="stable"))
-        return by_arm[(jnp.cumsum(sizes) - sizes)[arms] + places]
+from jaxrl.curricula.pool import Pool
+from jaxrl.errors import JaxrlError
 
 
 class Feedback(NamedTuple):
@@ -48,7 +17,10 @@ class Feedback(NamedTuple):
 
     Attributes:
         advantage: Averaged over the completion's tokens.
-        valid: False where the reward abstained.
+        valid: False where the reward abstained, and on padding.
+        correct: Whether the verifier took it for right.
+        pass_rate: The share of its group that is.
+        step: One number: how many steps the stage had taken before this one.
     """
 
     problem: jax.Array
@@ -57,13 +29,43 @@ class Feedback(NamedTuple):
     reward: jax.Array
     advantage: jax.Array
     valid: jax.Array
+    correct: jax.Array
+    pass_rate: jax.Array
+    step: jax.Array
 
     @classmethod
-    def of(cls, batch: Batch, pool: Pool) -> "Feedback":
+    def of(cls, batch: Batch, pool: Pool, step: Any = 0) -> "Feedback":
         total = jnp.where(batch.actions, batch.columns["advantage"], 0.0).sum(-1)
         advantage = total / jnp.maximum(batch.actions.sum(-1), 1)
-        arm = jnp.asarray(pool.arm)[batch.task]
-        return cls(batch.task, arm, batch.group, batch.reward, advantage, batch.scored)
+        return cls(
+            *(batch.task, jnp.asarray(pool.arm)[batch.task], batch.group, batch.reward, advantage),
+            *(batch.scored, batch.correct & batch.scored, pass_rates(batch), jnp.asarray(step)),
+        )
+
+    @property
+    def leads(self) -> jax.Array:
+        """True for one valid completion of each group, to count a problem once."""
+        return group_leads(self.group, self.valid)
+
+    def at_leads(self, size: int) -> jax.Array:
+        """`problem` where it leads, and otherwise an index that is dropped from an array[size]."""
+        return jnp.where(self.leads, self.problem, size)
+
+
+class Probe(NamedTuple):
+    """Measurements that a curriculum asks of the policy. The loop takes them before each draw.
+
+    Attributes:
+        measure: A built-in measure's name, or `(survey, prompts) -> f32[prompts, ...]`.
+        wanted: `state -> i32[m]`, the problems to measure now, padded with -1.
+        hear: `(state, wanted, f32[m, ...]) -> state`. Not called when nothing is wanted.
+        settings: For the measure.
+    """
+
+    measure: Any
+    wanted: Callable[[Any], jax.Array]
+    hear: Callable[[Any, jax.Array, jax.Array], Any]
+    settings: Mapping[str, Any] = {}
 
 
 class Curriculum(NamedTuple):
@@ -73,10 +75,29 @@ class Curriculum(NamedTuple):
         init: `() -> state`.
         sample: `(state, key, n) -> (i32[n] problems, state)`.
         update: `(state, feedback) -> state`.
-        probabilities: `state -> f32[sources]`, the chance of each arm, for the log.
+        probabilities: `state -> f32[sources]`, the chance of each arm, for the log. Without it,
+            the log has each arm's share of the draws.
+        allot: `(state, problems, total) -> i32[n]`, to share out the completions unevenly.
     """
 
     init: Callable[[], Any]
     sample: Callable[[Any, jax.Array, int], tuple[jax.Array, Any]]
     update: Callable[[Any, Feedback], Any]
-    probabilities: Callable[[Any], jax.Array]
+    probabilities: Callable[[Any], jax.Array] | None = None
+    probe: Probe | None = None
+    allot: Callable[[Any, jax.Array, int], jax.Array] | None = None
+
+
+def unchanged(state: Any, feedback: Feedback) -> Any:
+    return state
+
+
+def everything(pool: Pool, due: jax.Array) -> jax.Array:
+    """What a probe wants when it wants the whole pool, if it is `due`."""
+    return jnp.where(due, jnp.arange(len(pool)), -1)
+
+
+def require_positive(**settings: float) -> None:
+    for name, value in settings.items():
+        if not value > 0:
+            raise JaxrlError(f"curriculum.{name} must be above 0, not {value}.")

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.curricula.base import Curriculum, Pool
+from jaxrl.curricula.base import Curriculum, unchanged
+from jaxrl.curricula.pool import Pool
 
 
 class Epoch(NamedTuple):
@@ -35,4 +36,4 @@ def uniform(pool: Pool) -> Curriculum:
         problems, order = jax.lax.cond(places[-1] < size, within_epoch, across_epochs)
         return problems, Epoch(order, places[-1] % size + 1)
 
-    return Curriculum(init, sample, lambda state, _: state, lambda _: jnp.array(pool.sizes / size))
+    return Curriculum(init, sample, unchanged, lambda _: jnp.array(pool.sizes / size))

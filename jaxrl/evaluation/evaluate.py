@@ -1,52 +1,95 @@
-"""Greedy accuracy of a model or a run."""
+"""The accuracy of a model or a run, greedy and from samples, and the probes."""
 
+import functools
 import os
+from collections.abc import Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxrl.errors import JaxrlError
-from jaxrl.inference import open_weights
+from jaxrl.inference import Stored, open_weights
+from jaxrl.problem import Problem
+from jaxrl.rollouts.episodes import Actor
 from jaxrl.runtime import cluster
 from jaxrl.runtime.mesh import device_bytes
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.process import keep_compilations
-from jaxrl.training import problems, summaries
-from jaxrl.training.experiment import answer_greedily
+from jaxrl.surveys import Survey, probed
+from jaxrl.surveys.probes import sampled, with_intervals
+from jaxrl.training import grading, problems, summaries
+from jaxrl.training.experiment import answer_greedily, make_grader, make_probes
 from jaxrl.training.rig import Rig
 from jaxrl.training.schema import resolve
+from jaxrl.training.stage import decoding_of
 from jaxrl.training.tool_setup import make_toolkit
+
+Location = str | os.PathLike[str]
 
 
 def evaluate(
-    config: Any, model: str | os.PathLike[str] | None = None, *, whole: bool = False
+    config: Any,
+    model: Location | None = None,
+    *,
+    whole: bool = False,
+    samples: int = 0,
+    baseline: Location | None = None,
 ) -> dict[str, float]:
     """Scores the config's held-out problems as training does, and returns the `eval/` metrics.
 
     Args:
-        config: Gives the problems, the reward and the limits.
+        config: Gives the problems, the reward, the limits and the probes.
         model: A model folder, hub name or run folder, in place of `config.model.path`.
         whole: Scores every problem of `data.path`, not only those that training holds out.
+        samples: Above 0, adds the mean, pass@k and majority vote of that many samples.
+        baseline: The model from before RL, for the probes that compare two.
     """
     config = resolve(config)
     if not (model := model or config.model.path):
         raise JaxrlError("There is no model. Give --workdir=RUN or --config.model.path=MODEL.")
+    if samples < 0:
+        raise JaxrlError(f"--samples must be 0 or more, not {samples}.")
     with cluster.joined():
-        return _evaluate(config, model, whole)
+        keep_compilations()
+        stored, before = open_weights(model), open_weights(baseline) if baseline else None
+        survey = _survey(config, _asked(config, whole), stored, before)
+        episodes = answer_greedily(survey.actor, survey.heldout)
+        right = [np.nan if e.verdict.reward is None else e.verdict.correct for e in episodes]
+        line = with_intervals(survey.heldout, {"accuracy": np.array(right, float)})
+        line |= sampled(survey, k=samples) if samples else {}
+        found = {f"eval/{key}": value for key, value in line.items()}
+        return summaries.evaluation(episodes) | found | probed(survey, make_probes(config))
 
 
-def _evaluate(config: Any, model: str | os.PathLike[str], whole: bool) -> dict[str, float]:
-    keep_compilations()
-    data, stored = config.data, open_weights(model)
-    folder, rig = stored.folder, Rig.of(config, stored.folder.architecture, stored.lora, say)
+def _asked(config: Any, whole: bool) -> Sequence[Problem]:
+    data = config.data
     if whole:
-        asked = problems.read_problems(data, data.path, data.split)
-    elif data.eval_path:
-        asked = problems.read_problems(data, data.eval_path, data.eval_split or data.split)
-    else:
-        asked = problems.load_task(config, say).heldout
-    if not asked:
+        return problems.read_problems(data, data.path, data.split)
+    if data.eval_path:
+        return problems.read_problems(data, data.eval_path, data.eval_split or data.split)
+    if not (asked := problems.load_task(config, say).heldout):
         raise JaxrlError("The task holds no problems out. Give --config.data.eval_path=FILE.")
-    tools = make_toolkit(config.tools, folder.tokenizer)
-    prompts = problems.make_prompts(asked, folder, tools, data, config.rollout.max_new_tokens, say)
-    params, longest = stored.load(rig.mesh), max(len(prompt.ids) for prompt in prompts)
-    sampler = rig.sampler(config, folder.tokenizer, longest, device_bytes(params))
-    return summaries.evaluation(answer_greedily(config, sampler, tools, params, prompts))
+    return asked
+
+
+def _survey(config: Any, asked: Sequence[Problem], stored: Stored, before: Stored | None) -> Survey:
+    folder, rollout = stored.folder, config.rollout
+    if before and (
+        before.folder.architecture != folder.architecture or before.lora not in (None, stored.lora)
+    ):
+        raise JaxrlError(
+            "The baseline has another architecture. Give the model that RL began with."
+        )
+    rig, tools = (
+        Rig.of(config, folder.architecture, stored.lora, say),
+        make_toolkit(config.tools, folder.tokenizer),
+    )
+    prompts = problems.make_prompts(asked, folder, tools, config.data, rollout.max_new_tokens, say)
+    params, origin = stored.load(rig.mesh), before.load(rig.mesh) if before else None
+    longest = max(len(prompt.ids) for prompt in prompts)
+    sampler = rig.sampler(config, folder.tokenizer, longest, device_bytes((params, origin)))
+    grade = functools.partial(grading.grade, rig.mesh, make_grader(config), step=0, evaluating=True)
+    decoding = decoding_of(rollout, folder.tokenizer.stop_ids)
+    actor = Actor(sampler, params, decoding, rollout.group, tools, grade=grade)
+    return Survey(actor, prompts, prompts, jax.random.key(config.seed), origin=origin)

@@ -21,7 +21,7 @@ from jaxrl.training import cost
 from jaxrl.training.defaults import run_defaults
 from jaxrl.training.experiment import open_model
 from jaxrl.training.rig import Rig, lora_of
-from jaxrl.training.schema import plain, resolve
+from jaxrl.training.schema import plain, resolve, stage_configs
 from jaxrl.training.stage import Stage
 from jaxrl.training.state import Trained
 
@@ -55,7 +55,7 @@ def _on_mesh(
     prompt = config.data.max_prompt_tokens or _USUAL_PROMPT
     rig = Rig.of(config, architecture, lora_of(config), note, imagined)
     with jax.set_mesh(rig.mesh):
-        stage = Stage(config, [Prompt(Problem(""), [0], 0)], rig, stop_ids=(0,))
+        stage = Stage(stage_configs(config)[-1], [Prompt(Problem(""), [0], 0)], rig, stop_ids=(0,))
         state = stage.shapes()
     gradient = device_bytes(state.params)
     held = {

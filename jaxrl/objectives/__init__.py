@@ -7,6 +7,7 @@ TERMS: Library = {
     "clipped_surrogate": terms.clipped_surrogate,
     "kl_penalty": terms.kl_penalty,
     "entropy_bonus": terms.entropy_bonus,
+    "target_entropy": terms.target_entropy,
     "likelihood": terms.likelihood,
 }
 NORMALIZERS = {

@@ -71,6 +71,13 @@ def entropy_bonus(tokens: Tokens) -> Term:
     return -tokens.entropy, {}
 
 
+@piece(reads=("mean_entropy",))
+def target_entropy(tokens: Tokens, *, target: float = 0.55) -> Term:
+    """Confucius3-Math's |H - target|, where H is the mean over the whole batch."""
+    side = jnp.sign(tokens.columns["mean_entropy"] - target)
+    return side * (tokens.entropy - target), {"entropy_gap": tokens.entropy - target}
+
+
 def likelihood(tokens: Tokens) -> Term:
     """The supervised loss."""
     return -tokens.logp, {}

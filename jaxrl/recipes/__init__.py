@@ -1,15 +1,16 @@
 """Papers, each as a few changes to any config."""
 
-from jaxrl.recipes import agents, baselines, curricula, systems
+# Importing a family lists its recipes.
+from jaxrl.recipes import (  # noqa: F401
+    agents,
+    assistance,
+    baselines,
+    curricula,
+    filters,
+    staged,
+    studies,
+    systems,
+)
 from jaxrl.recipes.base import RECIPES, Recipe, apply_recipes, find_recipes
 
-__all__ = [
-    "RECIPES",
-    "Recipe",
-    "agents",
-    "apply_recipes",
-    "baselines",
-    "curricula",
-    "find_recipes",
-    "systems",
-]
+__all__ = ["RECIPES", "Recipe", "apply_recipes", "find_recipes"]

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.recipes.base import Settings, recipe
+from jaxrl.recipes.base import Settings, paper
 from jaxrl.training.defaults import supervised_stage
 from jaxrl.training.schema import plain
 
 
-@recipe(
-    "ReTool: Reinforcement Learning for Strategic Tool Use in LLMs",
-    papers=(1,),
+@paper(
+    1,
+    departs="The demo multiplies numbers, and its traces come from the task's generator.",
     needs=("solutions that run code",),
     demo="products",
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxrl.errors import JaxrlError, unknown
+from jaxrl.recipes.catalogue import CATALOGUE
 from jaxrl.training.overrides import assign
 from jaxrl.training.schema import flatten
 
@@ -22,10 +23,15 @@ class Recipe:
     Attributes:
         changes: From a config to the values to set, by dotted key.
         papers: Their numbers in the catalogue of papers. A baseline has none.
-        status: "runs" once a test shows the mechanism at work from the command line.
+        status: "runs" once a test shows the mechanism at work from the command line, "shown" once
+            docs/results.md compares it over five seeds, and "text only" if its paper's own
+            setting, such as images, does not run.
         needs: What the run must have, in words. The pieces themselves check for it.
         excludes: Keys under which no other recipe may set anything.
+        suits: Recipes whose `excludes` do not apply to this one.
         demo: The config to run on when none is given.
+        demo_settings: Changes to that config, by dotted key.
+        departs: How it differs from its paper, or from the authors' code.
     """
 
     name: str
@@ -35,7 +41,10 @@ class Recipe:
     status: str = "runs"
     needs: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
+    suits: tuple[str, ...] = ()
     demo: str = "quickstart"
+    demo_settings: Settings = dataclasses.field(default_factory=dict)
+    departs: str = ""
 
     @property
     def summary(self) -> str:
@@ -55,6 +64,11 @@ def recipe(title: str, **details: Any) -> Callable[[Changes], Changes]:
     return add
 
 
+def paper(number: int, **details: Any) -> Callable[[Changes], Changes]:
+    """Lists the recipe of a paper in the catalogue."""
+    return recipe(CATALOGUE[number].title, papers=(number,), **details)
+
+
 def find_recipes(names: str | Sequence[str]) -> list[Recipe]:
     """Takes "a,b" or ["a", "b"]."""
     joined = names if isinstance(names, str) else ",".join(names)
@@ -71,6 +85,7 @@ def apply_recipes(config: dict[str, Any], recipes: Sequence[Recipe]) -> None:
         ours, theirs = flatten(ours), flatten(theirs)
         for key, value in theirs.items():
             excluded = key.startswith(first.excludes) and key not in ours
+            excluded &= first.name not in second.suits
             if excluded or ours.get(key, value) != value:
                 raise JaxrlError(
                     f"The recipes {first.name} and {second.name} conflict over {key}: "
@@ -80,4 +95,4 @@ def apply_recipes(config: dict[str, Any], recipes: Sequence[Recipe]) -> None:
     # Whole pieces first, then the settings within them.
     settings = [item for _, proposed in proposals for item in proposed.items()]
     for key, value in sorted(settings, key=lambda item: item[0].count(".")):
-        assign(config, key, value)
+        assign(config, key, copy.deepcopy(value))

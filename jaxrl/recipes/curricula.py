@@ -1,15 +1,175 @@
-"""Papers on which problems to train on."""
+"""Papers on which problems to ask next."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.recipes.base import Settings, recipe
+from jaxrl.recipes import demos
+from jaxrl.recipes.base import Settings, paper, recipe
 
 
-@recipe(
-    "DUMP: Automated Distribution-Level Curriculum Learning for RL-based LLM Post-training",
-    papers=(2,),
+@paper(
+    2,
+    status="shown",
+    departs="Counts completions, as the authors' code does. Unlike it, evaluations never feed the "
+    "bandit.",
 )
 def dump(config: Mapping[str, Any]) -> Settings:
     """A bandit over sources that favours those with large advantages."""
     return {"curriculum": dict(name="dump")}
+
+
+@paper(128, status="shown", departs="A source's problems are drawn with replacement, not queued.")
+def sec(config: Mapping[str, Any]) -> Settings:
+    """A softmax over each source's moving average of absolute advantage."""
+    return {"curriculum": dict(name="sec")}
+
+
+@recipe("A fixed order from easy to hard", status="shown", suits=("sft",))
+def easy_to_hard(config: Mapping[str, Any]) -> Settings:
+    """One pass through the problems by rising difficulty, spread over the run."""
+    return {"curriculum": dict(name="data_order", order="curriculum")}
+
+
+@paper(
+    124,
+    status="shown",
+    departs="A task is one group, and is the problem nearest to the drawn point. The nearest "
+    "earlier task is sought among the last 2,048. `--config.curriculum=riac` is its baseline.",
+)
+def alp_gmm(config: Mapping[str, Any]) -> Settings:
+    """Draws task parameters from the Gaussians in which reward has been changing."""
+    return {"curriculum": dict(name="alp_gmm")}
+
+
+@paper(
+    125,
+    departs="Its other teachers are the curricula `alp_gmm` (Covar-GMM with `signal=covariance`), "
+    "`riac` and `self_paced`, whose defaults are ours, for pass rates. GoalGAN and Setter-Solver "
+    "are not built.",
+)
+def teach_my_agent(config: Mapping[str, Any]) -> Settings:
+    """ADR: a box of task parameters grows wherever the policy does well on its face."""
+    return {"curriculum": dict(name="adr")}
+
+
+@paper(
+    89,
+    demo_settings=demos.SMALL,
+    departs="Follows the paper's definition of the angle signal, and not the released scorer. The "
+    "window's stride and width scale with the data.",
+)
+def gain_rl(config: Mapping[str, Any]) -> Settings:
+    """Slides a window along prompts ranked by how alike their hidden states are."""
+    return {"curriculum": dict(name="gain")}
+
+
+@paper(
+    127,
+    departs="From a secondary account. The value model is a linear head on the policy's hidden "
+    "states, and not a second language model.",
+)
+def pcl(config: Mapping[str, Any]) -> Settings:
+    """Picks the prompts that a value model expects to be solved half of the time."""
+    return {"curriculum": dict(name="pcl")}
+
+
+@paper(
+    152,
+    departs="Samples as the paper says, where the code is nearly uniform. The allocation uses "
+    "gradient norms, as the code does, but of all trained weights.",
+)
+def cures(config: Mapping[str, Any]) -> Settings:
+    """Favours uncertain prompts, and gives noisier ones more of the completions."""
+    return {"curriculum": dict(name="cures")}
+
+
+@paper(
+    193,
+    demo_settings=demos.DOMAINS,
+    departs="Our reading of the abstract. Pilots are scored on training problems.",
+)
+def modomodo(config: Mapping[str, Any]) -> Settings:
+    """Fits a quadratic to pilot runs, and trains on the mixture of sources that it prefers."""
+    return {"curriculum": dict(name="searched_mixture")}
+
+
+@paper(
+    155,
+    suits=("sft",),
+    demo_settings=demos.SUPERVISED,
+    needs=("solutions",),
+    departs="The scoring model is a pilot as long as the run.",
+)
+def cyclical(config: Mapping[str, Any]) -> Settings:
+    """Epochs that grow and shrink, where small ones favour problems of low loss."""
+    return {"curriculum": dict(name="cyclical")}
+
+
+@paper(
+    156,
+    suits=("sft",),
+    demo_settings=demos.SUPERVISED | {"task": dict(name="domains")},
+    departs="`curriculum.order` gives its other five orders. Categories are the sources.",
+)
+def human_order(config: Mapping[str, Any]) -> Settings:
+    """Takes turns between sources, going from easy to hard within each."""
+    return {"curriculum": dict(name="data_order", order="interleaved_curriculum")}
+
+
+@paper(
+    196,
+    suits=("sft",),
+    demo_settings=demos.SUPERVISED,
+    needs=("solutions",),
+    departs="Its data curriculum alone, on a causal model. Those over the vocabulary and the "
+    "objective are for masked models, and are not built.",
+)
+def climb(config: Mapping[str, Any]) -> Settings:
+    """Admits problems by the model's own loss, which is measured again as it learns."""
+    return {"curriculum": dict(name="pacing", by="loss", refresh=100)}
+
+
+@paper(
+    133,
+    status="text only",
+    demo_settings=demos.SMALL,
+    departs="Our reading of the abstract. The supervised stage is the config's warm start.",
+)
+def sari(config: Mapping[str, Any]) -> Settings:
+    """Admits problems from easy to hard, by the starting model's pass rates."""
+    return {"curriculum": dict(name="pacing", by="pass_rate")}
+
+
+@paper(
+    119,
+    status="text only",
+    demo_settings=demos.SMALL,
+    departs="The paper gives no formula for its tiers, nor the decay of its estimate. Those are "
+    "ours.",
+)
+def glm_thinking(config: Mapping[str, Any]) -> Settings:
+    """Favours middling prompts, samples extra ones, and keeps the most balanced groups."""
+    return {
+        "curriculum": dict(name="tiers"),
+        "selection.gates.mixed": dict(name="mixed_outcomes"),
+        "selection.refill": dict(name="running_share"),
+        "selection.keep": "balanced",
+    }
+
+
+@paper(
+    151,
+    status="text only",
+    needs=("family and variant columns",),
+    demo_settings=demos.on_task("digit_variants", 60),
+    departs="From a secondary account. A rung is passed at a pass rate of one half.",
+)
+def we_math(config: Mapping[str, Any]) -> Settings:
+    """Shares rewards among a problem's variants, and then climbs them with detours."""
+    together = dict(
+        curriculum=dict(name="whole_families"), shaping=dict(mean=dict(name="family_mean"))
+    )
+    return {
+        "curriculum": dict(name="ladder"),
+        "phases": [dict(name="together", share=1, **together), dict(name="climbing", share=2)],
+    }

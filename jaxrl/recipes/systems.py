@@ -3,20 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.recipes.base import Settings, recipe
+from jaxrl.recipes.base import Settings, paper, recipe
 
 
-@recipe(
-    "AsyncFlow: An Asynchronous Streaming RL Framework for Efficient LLM Post-Training", papers=(6,)
+@paper(
+    6,
+    departs="The learner takes whole batches, and stale tokens are corrected for, where the paper "
+    "has no correction.",
 )
 def asyncflow(config: Mapping[str, Any]) -> Settings:
     """Samples one step ahead, and rewards each group as soon as it is whole."""
     return {"overlap.staleness": 1}
 
 
-@recipe(
-    "Reinforcement Learning for Machine Learning Engineering Agents",
-    papers=(104,),
+@paper(
+    104,
+    departs="From a secondary account. A script places the progress markers, and no prompt asks to "
+    "improve an earlier program. The paper weighs by duration to undo a collector that sees quick "
+    "programs more often. This loop trains on every episode that it begins, so here the weights "
+    "favour slow programs. They come from the clock, so the run is not repeatable.",
     needs=("answers that are lists of numbers",),
     demo="line_fits",
 )

@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import numbers
+import threading
 import types
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,15 +20,18 @@ from jaxrl.rewards.automatic import automatic, verifier_for
 from jaxrl.tasks.layouts import raw_answer
 
 _VERL_ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
+# A reward need not be safe to call from two threads.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class Grader:
     """Gives episodes their verdicts. The names of the function's parameters tell its signature.
 
-    - TRL's, with `completions`: one call for all episodes, with a list for each column.
+    - TRL's, with `completions`: one call for all episodes, with a list for each column, and by
+      name also `problems` and `groups`.
     - verl's, with `solution_str`: one call for each episode.
-    - Ours: the completion, then by name any of `answer`, `prompt`, `source`, `problem` and the
-      row's columns. A second parameter of any other name gets the answer.
+    - Ours: the completion, then by name any of `answer`, `prompt`, `source`, `problem`, `progress`
+      and the row's columns. A second parameter of any other name gets the answer.
     """
 
     def __init__(self, function: functools.partial[Any], correct_at: float = 1.0, steps: int = 0):
@@ -48,9 +52,27 @@ class Grader:
         picked = Counter(verifier_for(prompt.problem.answer).__name__ for prompt in prompts)
         return ", ".join(f"{name} ({count:,})" for name, count in picked.most_common())
 
-    def grade(self, episodes: Sequence[Episode], step: int = 0) -> None:
+    @property
+    def follows_progress(self) -> bool:
+        return "progress" in self._parameters
+
+    def grade(self, episodes: Sequence[Episode], step: int = 0, evaluating: bool = False) -> None:
+        """An evaluation is graded as the end of training is."""
+        progress = 1.0 if evaluating else min(max(step - 1, 0) / max(self._steps, 1), 1.0)
+        with _ONE_AT_A_TIME:
+            results = self._results(episodes, step, progress)
+        for episode, result in zip(episodes, results, strict=True):
+            # A fault of the tools is not the policy's wrong answer.
+            episode.verdict = Verdict() if episode.finish == Finish.ERROR else self._verdict(result)
+
+    def _results(self, episodes: Sequence[Episode], step: int, progress: float) -> Any:
         if "completions" in self._parameters:
-            results = self._call(self._trl_arguments(episodes, step), f"at step {step}")
+            offered = self._trl_arguments(episodes, step)
+            own = dict(
+                groups=[e.group for e in episodes], problems=[e.prompt.problem for e in episodes]
+            )
+            offered = {name: own[name] for name in own.keys() & self._parameters} | offered
+            results = self._call(offered, f"at step {step}")
             if not hasattr(results, "__len__") or len(results) != len(episodes):
                 count = (
                     f"{len(results)} values" if hasattr(results, "__len__") else excerpt(results)
@@ -59,11 +81,9 @@ class Grader:
                     f"The reward {self.name} returned {count} for {len(episodes)} completions. "
                     "Return a list with one number or None for each."
                 )
-        else:
-            results = [self._call(self._arguments(e), _whereabouts(e)) for e in episodes]
-        for episode, result in zip(episodes, results, strict=True):
-            # A fault of the tools is not the policy's wrong answer.
-            episode.verdict = Verdict() if episode.finish == Finish.ERROR else self._verdict(result)
+            return results
+        timing = {"progress": progress} if self.follows_progress else {}
+        return [self._call(self._arguments(e) | timing, _whereabouts(e)) for e in episodes]
 
     def _arguments(self, episode: Episode) -> dict[str, Any]:
         problem = episode.prompt.problem

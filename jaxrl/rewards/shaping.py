@@ -7,10 +7,13 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxrl.advantages.groups import group_sum
 from jaxrl.batch import Batch
+from jaxrl.curricula.ladder import families
+from jaxrl.curricula.pool import Pool
 from jaxrl.episode import Source
 from jaxrl.objectives.terms import kl_estimate
-from jaxrl.pieces import Stateful, piece
+from jaxrl.pieces import Library, Stateful, piece
 
 
 def overlong_penalty(batch: Batch, *, buffer: float = 0.2, factor: float = 1.0) -> jax.Array:
@@ -46,4 +49,29 @@ def kl_reward(
     return Stateful(init=lambda: jnp.float32(beta), update=update)
 
 
-SHAPING = {"overlong_penalty": overlong_penalty, "tool_bonus": tool_bonus, "kl_reward": kl_reward}
+@piece(min_group=2)
+def target_length(batch: Batch, *, worst: float = -0.5, wrong_only: bool = False) -> jax.Array:
+    """PCuRL: 0 at the mean length of a group's right answers, or at the limit if it has none."""
+    length, right = batch.actions.sum(-1), group_sum(batch, batch.correct * 1.0)
+    mean = group_sum(batch, batch.correct * length) / jnp.maximum(right, 1)
+    ratio = length / jnp.maximum(jnp.where(right > 0, mean, batch.budget), 1)
+    penalty = worst * (1 + jnp.cos(jnp.pi * jnp.minimum(ratio, 2))) / 2
+    return penalty * batch.scored * ~(wrong_only & batch.correct)
+
+
+@piece(needs=("family",))
+def family_mean(batch: Batch, *, pool: Pool) -> jax.Array:
+    """We-Math: turns the outcome of each j-th completion into the mean over a family's variants."""
+    family, outcome = jnp.asarray(families(pool))[batch.task], batch.rewards["outcome"]
+    place = jnp.tril(batch.group[:, None] == batch.group).sum(-1)
+    peers = (family[:, None] == family) & (place[:, None] == place) & batch.scored
+    return batch.scored * (peers @ outcome / jnp.maximum(peers.sum(-1), 1) - outcome)
+
+
+SHAPING: Library = {
+    "overlong_penalty": overlong_penalty,
+    "tool_bonus": tool_bonus,
+    "kl_reward": kl_reward,
+    "target_length": target_length,
+    "family_mean": family_mean,
+}

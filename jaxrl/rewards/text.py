@@ -38,6 +38,11 @@ def marked_answer(text: str) -> str | None:
     return last_line.rpartition("####")[2].strip() if "####" in last_line else None
 
 
+def given_answer(completion: str) -> str:
+    """The answer that it marks as final, or else all of it."""
+    return (marked_answer(completion) or completion).strip()
+
+
 def exact_match(completion: str, answer: Any) -> bool:
     """Whether the whole completion is the answer, apart from white space at its ends."""
     return completion.strip() in accepted(answer)
@@ -46,10 +51,7 @@ def exact_match(completion: str, answer: Any) -> bool:
 def final_answer_match(completion: str, answer: Any) -> bool:
     """Like `exact_match`, but an answer that the completion marks as final also counts."""
     finals = [marked_answer(option) or option for option in accepted(answer)]
-    return (
-        exact_match(completion, answer)
-        or (marked_answer(completion) or completion).strip() in finals
-    )
+    return exact_match(completion, answer) or given_answer(completion) in finals
 
 
 def integer_match(completion: str, answer: Any) -> dict[str, float]:

@@ -1,7 +1,8 @@
 """Episodes that the policy writes, with or without tools, and those read from worked solutions."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 
 import jax
 
@@ -12,13 +13,18 @@ from jaxrl.pieces import piece
 from jaxrl.problem import Problem
 from jaxrl.rollouts.toolkit import Toolkit
 from jaxrl.sampling.decode import Decoding
-from jaxrl.sampling.sampler import Sampler
+from jaxrl.sampling.sampler import Group, Sampler
 from jaxrl.sampling.turns import Completion
 
 
 @dataclasses.dataclass(frozen=True)
 class Actor:
-    """The policy after `version` steps, how it is to be sampled, and the tools that it may call."""
+    """The policy after `version` steps, how it is to be sampled, and the tools that it may call.
+
+    Attributes:
+        limit: If above 0, this step's limit on new tokens.
+        grade: Gives episodes their verdicts, for a rollout that needs them before it is done.
+    """
 
     sampler: Sampler
     params: Params
@@ -26,6 +32,8 @@ class Actor:
     group: int
     tools: Toolkit | None = None
     version: int = 0
+    limit: int = 0
+    grade: Callable[[Sequence[Episode]], None] = lambda episodes: None
 
     @property
     def turn_decoding(self) -> Decoding:
@@ -33,6 +41,40 @@ class Actor:
         calls = self.tools.format.stop_strings if self.tools else ()
         stops = (*self.decoding.stop_strings, *calls)
         return dataclasses.replace(self.decoding, stop_strings=stops)
+
+    def begin(self, prompts: Sequence[Prompt], key: jax.Array) -> list[Group]:
+        ids, sizes = [p.ids for p in prompts], [p.copies or self.group for p in prompts]
+        return self.sampler.begin(ids, sizes, key, self.tools, self.limit)
+
+    def attempts(
+        self, prompts: Sequence[Prompt], key: jax.Array, count: int = 0, greedy: bool = False
+    ) -> list[list[Episode]]:
+        """For each prompt, `count` graded episodes, or as many as usual, or one greedy one."""
+        actor = self
+        if greedy:
+            decoding = dataclasses.replace(self.decoding, temperature=0.0)
+            actor, count = dataclasses.replace(self, decoding=decoding), 1
+        asked = [dataclasses.replace(prompt, copies=count or prompt.copies) for prompt in prompts]
+        episodes = sample(actor, asked, key)
+        self.grade(episodes)
+        return [list(group) for _, group in itertools.groupby(episodes, lambda e: e.group)]
+
+    def reworded(self, prompt: Prompt, change: Callable[[str], str]) -> Prompt:
+        """The prompt with its text, or its last user message, changed. If too long, as it was."""
+        wording = prompt.problem.prompt
+        if isinstance(wording, str):
+            wording = change(wording)
+        else:
+            last = max((n for n, m in enumerate(wording) if m["role"] == "user"), default=0)
+            wording = [dict(message) for message in wording]
+            wording[last]["content"] = change(wording[last]["content"])
+        tokenizer, context = self.sampler.tokenizer, self.sampler.network.architecture.max_positions
+        ids = (self.tools.format.prompt_ids if self.tools else tokenizer.encode_prompt)(wording)
+        if not 0 < len(ids) <= context - self.decoding.max_new_tokens:
+            return prompt
+        return Prompt(
+            dataclasses.replace(prompt.problem, prompt=wording), ids, prompt.index, prompt.copies
+        )
 
 
 def episode_of(prompt: Prompt, group: int, row: Completion) -> Episode:
@@ -43,11 +85,10 @@ def episode_of(prompt: Prompt, group: int, row: Completion) -> Episode:
 
 def sample(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """A group of episodes for each prompt. With no tools, each has one turn."""
-    ids, size = [prompt.ids for prompt in prompts], actor.group
-    rows = actor.sampler.generate(
-        actor.params, ids, size, actor.turn_decoding, key, actor.tools, actor.version
-    )
-    return [episode_of(prompts[n // size], n // size, row) for n, row in enumerate(rows)]
+    if groups := actor.begin(prompts, key):
+        weights = actor.sampler.load(actor.params, actor.version)
+        actor.sampler.advance(weights, actor.turn_decoding, groups)
+    return [episode_of(prompts[n], n, row) for n, rows in enumerate(groups) for row in rows]
 
 
 def worked_solution(problem: Problem) -> str:

@@ -43,7 +43,7 @@ class Progress:
         if self._bar is None:
             self._bar = tqdm.tqdm(
                 desc=line["stage"],
-                total=len(span),
+                total=len(span) if span.stop < sys.maxsize else None,
                 initial=span.index(line["step"]) + 1,
                 unit="step",
                 postfix=shown,

@@ -60,12 +60,12 @@ def _compilations() -> list[int]:
 
 
 class Meter:
-    """Seconds and compilations since it was made, seconds by phase, and `flops` as told."""
+    """Seconds, also by phase, and compilations since it was made; `flops` and `tokens` as told."""
 
     def __init__(self) -> None:
         self._started, self._compiled = time.perf_counter(), _compilations()[0]
         self._phases: dict[str, float] = {}
-        self.flops = 0.0
+        self.flops, self.tokens = 0.0, 0
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -5,6 +5,7 @@ import fcntl
 import json
 import math
 import os
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def to_json(line: Mapping[str, Any]) -> str:
 
 def write_whole(path: Path, text: str) -> None:
     """Replaces a file in one step, so that a kill leaves the old one or the new one."""
-    staged = path.with_name(f".{path.name}.tmp")
+    staged = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     with staged.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(text)
         file.flush()

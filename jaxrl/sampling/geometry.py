@@ -55,7 +55,7 @@ class Geometry:
         cpu, budget, prefix = platform == "cpu", decoding.max_new_tokens, bucket(prefix)
         slots = min(slots, _rounded(groups * group))
         groups, group = groups * -(-group // slots), min(group, slots)
-        together = min(groups, -(-slots // group))
+        together = min(_rounded(groups), -(-slots // group))
         row = carried and min(max(1 << (carried - 1).bit_length(), 64), budget)
         full = max(min(together * (prefix + group * row), 2048 if cpu else 8192), prefix + row)
         sizes = [full // 4, full] if full // 4 >= max(256, prefix + row) else [full]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxrl.batch import bucket
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer, unroll
 from jaxrl.runtime import mesh as meshes
@@ -18,6 +20,8 @@ from jaxrl.sampling.scheduler import Scheduler, Weights
 from jaxrl.sampling.turns import Completion, Partner, Turns
 
 Group = Sequence[Completion]
+# Groups of different sizes are cut into parts of this size, so that they compile nothing new.
+_UNEVEN_GROUP = 4
 
 
 @functools.partial(jax.jit, static_argnames="network")
@@ -82,12 +86,20 @@ class Sampler:
         return [row for rows in groups for row in rows]
 
     def begin(
-        self, prompts: Sequence[Sequence[int]], group: int, key: jax.Array, partner: Partner | None
+        self,
+        prompts: Sequence[Sequence[int]],
+        group: int | Sequence[int],
+        key: jax.Array,
+        partner: Partner | None,
+        limit: int = 0,
     ) -> list[Group]:
-        """Completions with no tokens yet."""
-        keys = np.asarray(_row_keys(key, len(prompts) * group)).tolist()
-        rows = [Completion(prompts[n // group], key, n, partner) for n, key in enumerate(keys)]
-        return [rows[start : start + group] for start in range(0, len(rows), group)]
+        """Completions with no tokens yet: `group` for each prompt, or a number of its own."""
+        sizes = [group] * len(prompts) if isinstance(group, int) else group
+        keys = enumerate(np.asarray(_row_keys(key, bucket(sum(sizes)))).tolist())
+        return [
+            [Completion(prompt, key, n, partner, limit) for n, key in itertools.islice(keys, size)]
+            for prompt, size in zip(prompts, sizes, strict=True)
+        ]
 
     def load(self, params: Params, version: int = 0) -> Weights:
         """Weights on the sampler's devices. On another mesh, they share no buffer with `params`."""
@@ -119,8 +131,9 @@ class Sampler:
         with jax.set_mesh(self.mesh):
             if waiting := [row for row in rows if row.waiting]:
                 turns.hear(waiting, patient=False)
+            size = len(groups[0]) if len(set(map(len, groups))) == 1 else _UNEVEN_GROUP
             geometry = self.geometry(
-                *(decoding, len(groups), len(groups[0])),
+                *(decoding, -(-len(rows) // size), size),
                 prompt=max(len(group[0].prompt) for group in groups),
                 carried=max((len(row.ids) for row in rows if row.finish is None), default=0),
                 looking=bool(decoding.stop_strings or rows[0].partner),

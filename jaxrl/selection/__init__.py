@@ -1,8 +1,21 @@
 """Admission gates: `function(batch, **settings)` under jit, returning the rows to train on.
 
-A rejected row still counts in its group's baseline, and still reaches the curriculum.
+A gate may also be a factory of a `Stateful`. A rejected row still counts in its group's baseline,
+and still reaches the curriculum.
 """
 
-from jaxrl.selection.gates import finished, mixed_outcomes
+from jaxrl.pieces import Library
+from jaxrl.selection import gates, refills, trajectories
 
-GATES = {"mixed_outcomes": mixed_outcomes, "finished": finished}
+GATES: Library = {
+    "mixed_outcomes": gates.mixed_outcomes,
+    "finished": gates.finished,
+    "pass_rate_band": gates.pass_rate_band,
+    "successful": gates.successful,
+    "trajectory_match": trajectories.trajectory_match,
+}
+REFILLS: Library = {
+    "whole_batches": refills.whole_batches,
+    "lowest_share": refills.lowest_share,
+    "running_share": refills.running_share,
+}

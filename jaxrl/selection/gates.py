@@ -1,9 +1,9 @@
-"""The gates of DAPO (Yu et al., 2025)."""
+"""Gates that look at one batch alone."""
 
 import jax
 
-from jaxrl.advantages.groups import below_best, group_sum
-from jaxrl.batch import Batch
+from jaxrl.advantages.groups import below_best, group_sum, pass_rates
+from jaxrl.batch import Array, Batch
 from jaxrl.episode import Finish
 from jaxrl.pieces import piece
 
@@ -17,3 +17,22 @@ def mixed_outcomes(batch: Batch) -> jax.Array:
 def finished(batch: Batch) -> jax.Array:
     """Rejects completions that ran into the token limit."""
     return batch.finish != Finish.TRUNCATED
+
+
+@piece(min_group=2)
+def pass_rate_band(
+    batch: Batch, *, low: float = 0.3, high: float = 0.7, closed: bool = True
+) -> jax.Array:
+    """Admits groups whose share of right answers is in a band, with its ends if `closed`."""
+    return within(pass_rates(batch), low, high, closed)
+
+
+def within(rates: Array, low: float, high: float, closed: bool = True) -> Array:
+    # A rate such as 3 / 10 is not exactly 0.3 in float32.
+    slack = 1e-6 if closed else -1e-6
+    return (rates >= low - slack) & (rates <= high + slack)
+
+
+def successful(batch: Batch) -> jax.Array:
+    """Admits the completions that are right, for imitation."""
+    return batch.correct

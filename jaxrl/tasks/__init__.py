@@ -4,7 +4,9 @@ A task is `function(**settings)`, returning a `Task`, or problems of which some 
 """
 
 from jaxrl.errors import JaxrlError
+from jaxrl.pieces import Library
 from jaxrl.problem import Task
+from jaxrl.tasks import annotated, composition, esoteric, mazes, toys
 from jaxrl.tasks.digits import distinct_digits, reverse_digits, smallest_number
 from jaxrl.tasks.knights_knaves import knights_knaves
 from jaxrl.tasks.line_fits import line_fits
@@ -15,12 +17,13 @@ def none() -> Task:
     raise JaxrlError("There is nothing to train on. Set --config.data.path=FILE, or a task.")
 
 
-TASKS = {
-    "none": none,
-    "distinct_digits": distinct_digits,
-    "reverse_digits": reverse_digits,
-    "smallest_number": smallest_number,
-    "products": products,
-    "line_fits": line_fits,
-    "knights_knaves": knights_knaves,
+TASKS: Library = {
+    task.__name__: task
+    for task in (
+        *(none, distinct_digits, reverse_digits, smallest_number, products, line_fits),
+        *(knights_knaves, composition.composition, mazes.mazes, esoteric.esoteric),
+        *(toys.dates, toys.timelines, toys.circuits, toys.domains),
+        *(annotated.partly_labelled, annotated.question_formats, annotated.digit_variants),
+        *(annotated.digit_steps, annotated.tagged_digits),
+    )
 }

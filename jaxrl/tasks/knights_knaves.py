@@ -1,5 +1,6 @@
 """Knights and Knaves puzzles, after Xie et al. (2024), with one source for each cast size."""
 
+import functools
 import operator
 import random
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ _CONNECTIVES = {
     "implies": (lambda left, right: ~left | right, "If {} then {}"),
     "iff": (lambda left, right: ~(left ^ right), "{} if and only if {}"),
 }
+_SIGNS = {"not": "~{}", "and": "{}&{}", "or": "{}|{}", "implies": "{}>{}", "iff": "{}={}"}
 _NAMES = (  # noqa: SIM905
     "Ada Amir Bea Boris Cleo Dara Dev Edith Elio Farah Finn Gita Gus Hana Hugo Ines Ivan Jade "
     "Jonas Kai Kira Lena Luis Maya Milo Nia Noel Olga Omar Pia Quinn Ravi Rosa Sana Sven Tara "
@@ -101,17 +103,32 @@ def _problem(rng: random.Random, statements: Sequence[Statement], roles: Sequenc
         answer=answer,
         source=f"kk_logic_{len(names)}",
         solution=f"<think></think><answer>{answer}</answer>",
-        columns={"names": names, "statements": statements},
+        columns={"names": names, "statements": statements, "difficulty": len(names)},
     )
 
 
-def _puzzles(rng: random.Random, people: int, count: int) -> list[Problem]:
+def _terse_problem(statements: Sequence[Statement], roles: Sequence[bool]) -> Problem:
+    """For tiny models. A is a knight and a a knave, and the answer is written the same way."""
+
+    def written(statement: Statement) -> str:
+        form, *parts = statement
+        if form in _SIGNS:
+            return _SIGNS[form].format(*map(written, parts))
+        return chr(ord("A" if form == "knight" else "a") + parts[0])
+
+    answer = "".join(written(("knight" if role else "knave", n)) for n, role in enumerate(roles))
+    prompt, columns = ";".join(map(written, statements)) + ":", {"difficulty": len(roles)}
+    return Problem(prompt, answer, f"kk_logic_{len(roles)}", columns=columns)
+
+
+def _puzzles(rng: random.Random, people: int, count: int, terse: bool) -> list[Problem]:
     found: dict[tuple[Statement, ...], Problem] = {}
     while len(found) < count:
         for _ in range(_TRIES):
             statements = tuple(_statement(rng, speaker, people) for speaker in range(people))
             if statements not in found and len(answers := solutions(statements)) == 1:
-                found[statements] = _problem(rng, statements, answers[0])
+                write = _terse_problem if terse else functools.partial(_problem, rng)
+                found[statements] = write(statements, answers[0])
                 break
         else:
             raise JaxrlError(
@@ -122,13 +139,19 @@ def _puzzles(rng: random.Random, people: int, count: int) -> list[Problem]:
 
 
 def knights_knaves(
-    *, fewest: int = 3, most: int = 14, train: int = 900, heldout: int = 100, seed: int = 0
+    *,
+    fewest: int = 3,
+    most: int = 14,
+    train: int = 900,
+    heldout: int = 100,
+    terse: bool = False,
+    seed: int = 0,
 ) -> Task:
     """Puzzles with exactly one solution. `train` and `heldout` count puzzles per cast size."""
     if not 2 <= fewest <= most <= _MOST_PEOPLE:
         raise JaxrlError(f"task.fewest and task.most must be in order, from 2 to {_MOST_PEOPLE}.")
     rng = random.Random(seed)
-    sizes = [_puzzles(rng, people, heldout + train) for people in range(fewest, most + 1)]
+    sizes = [_puzzles(rng, people, heldout + train, terse) for people in range(fewest, most + 1)]
     return Task(
         train=[problem for puzzles in sizes for problem in puzzles[heldout:]],
         heldout=[problem for puzzles in sizes for problem in puzzles[:heldout]],

@@ -1,15 +1,16 @@
 """Whether a stage's pieces fit together, and which of them is at fault when not."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxrl import pieces
+from jaxrl.episode import Prompt
 from jaxrl.errors import JaxrlError
 
-_COLUMNS = ("old_logp", "ref_logp", "value", "advantage")
+_COLUMNS = ("old_logp", "ref_logp", "value", "advantage", "mean_entropy")
 
 
 @contextlib.contextmanager
@@ -23,6 +24,17 @@ def blaming(key: str) -> Iterator[None]:
             f"The piece in {key} failed a dry run with {type(error).__name__}: {error}. "
             "Check its settings and its signature."
         ) from error
+
+
+def require_columns(used: Mapping[str, pieces.Bound], prompts: Sequence[Prompt]) -> None:
+    """Refuses a piece that needs a column of the data, by its traits or its `column` setting."""
+    for key, piece in used.items():
+        for name in {*pieces.traits(piece).needs, piece.keywords.get("column", "source")}:
+            if name != "source" and not any(name in prompt.problem.columns for prompt in prompts):
+                raise JaxrlError(
+                    f"The piece in {key} needs a column '{name}', which the data does not have. "
+                    "docs/curricula.md says what it holds."
+                )
 
 
 def columns_needed(config: ConfigDict, used: dict[str, Any], offline: bool) -> set[str]:

@@ -13,6 +13,7 @@ def stage_defaults() -> dict[str, Any]:
     return dict(
         name="rl",
         steps=100,
+        subset={},
         curriculum=dict(name="uniform"),
         rollout=dict(
             method=dict(name="sample"),
@@ -25,9 +26,13 @@ def stage_defaults() -> dict[str, Any]:
             top_p=1.0,
             stop_ids=[],
             stop_strings=[],
+            length_schedule=dict(name="fixed"),
+            turn_schedule=dict(name="fixed"),
         ),
         shaping={},
-        selection=dict(gates={}, rounds=1),
+        selection=dict(
+            gates={}, rounds=1, refill=dict(name="whole_batches"), keep="first", carry_over=False
+        ),
         overlap=dict(staleness=0, segment=0),
         advantage=dict(name="grpo"),
         adjustments={},
@@ -86,7 +91,9 @@ def run_defaults() -> dict[str, Any]:
             isolate=True,
         ),
         stages=[],
-        eval=dict(every=50, correct_at=1.0),
+        phases=[],
+        budget=dict(tokens=0, seconds=0.0),
+        eval=dict(every=50, correct_at=1.0, probes={}),
         sampler=dict(slots=0, paused=0, tensor=0, devices=0),
         kernels="auto",
         mesh=dict(data=1, fsdp=-1, tensor=1),

@@ -1,6 +1,9 @@
 """Everything that a config describes, built and checked before any weights are read."""
 
 import dataclasses
+import functools
+import itertools
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,17 +21,18 @@ from jaxrl.problem import Problem
 from jaxrl.rewards import REWARDS
 from jaxrl.rewards.grader import Grader
 from jaxrl.rollouts import ROLLOUTS
-from jaxrl.rollouts.episodes import Actor, sample, worked_solution
-from jaxrl.rollouts.toolkit import Toolkit
+from jaxrl.rollouts.episodes import Actor, worked_solution
 from jaxrl.runtime import chips, hosts
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.monitors import say
-from jaxrl.sampling.sampler import Sampler
+from jaxrl.surveys import PROBES
 from jaxrl.tasks.layouts import load_problems
-from jaxrl.training import grading, problems, summaries
+from jaxrl.training import grading, problems
+from jaxrl.training.checks import require_columns
 from jaxrl.training.learner import placed
 from jaxrl.training.rig import Rig
-from jaxrl.training.stage import Stage, decoding_of
+from jaxrl.training.schema import plain, stage_configs
+from jaxrl.training.stage import Stage
 from jaxrl.training.tool_setup import make_toolkit, verified_traces
 
 
@@ -42,23 +46,17 @@ def open_model(config: ConfigDict, scratch: Path) -> ModelFolder:
 
 
 def make_grader(config: ConfigDict) -> Grader:
-    return Grader(pieces.build(config.reward, REWARDS), config.eval.correct_at, config.steps)
+    return Grader(pieces.build(plain(config.reward), REWARDS), config.eval.correct_at, config.steps)
 
 
-def answer_greedily(
-    config: ConfigDict,
-    sampler: Sampler,
-    tools: Toolkit | None,
-    params: Params,
-    prompts: Sequence[Prompt],
-    step: int = 0,
-) -> list[Episode]:
-    """One graded, greedy episode for each prompt, within the last stage's limits."""
-    decoding = decoding_of(config.rollout, sampler.tokenizer.stop_ids)
-    actor = Actor(sampler, params, dataclasses.replace(decoding, temperature=0.0), 1, tools)
-    episodes = sample(actor, prompts, jax.random.key(0))
-    grading.grade(sampler.mesh, make_grader(config), episodes, step)
-    return episodes
+def answer_greedily(actor: Actor, prompts: Sequence[Prompt]) -> list[Episode]:
+    """One graded, greedy episode for each prompt."""
+    return [episode for (episode,) in actor.attempts(prompts, jax.random.key(0), greedy=True)]
+
+
+def make_probes(config: ConfigDict) -> dict[str, pieces.Bound]:
+    specs = plain(config.eval.probes).items()
+    return {name: pieces.build(spec, PROBES, steps=config.steps) for name, spec in specs}
 
 
 class Experiment:
@@ -66,7 +64,8 @@ class Experiment:
 
     Attributes:
         spans: The steps of each stage. Step 0 is the evaluation before RL, so that RL counts from
-            1 whatever came before it, and a supervised warm start counts up to -1.
+            1 whatever came before it, and a supervised warm start counts up to -1. Under a budget,
+            the last has no end.
     """
 
     def __init__(self, config: ConfigDict, model: ModelFolder, lora: Lora | None):
@@ -79,20 +78,30 @@ class Experiment:
             "data.path": problems.fingerprint(task.train),
             "data.eval_path": problems.fingerprint(task.heldout),
         }
-        stage_configs = [*config.stages, config]
-        sharing = [stage for stage in config.stages if not stage.data] + [config]
+        configs, self.probes = stage_configs(config), make_probes(config)
+        sharing = [stage for stage in configs if not stage.data] + [config]
         longest = max(stage.rollout.max_new_tokens for stage in sharing)
         self.train, self.heldout = (
             self._prompts(part, longest) for part in (task.train, task.heldout)
         )
         hosts.on_leader(rig.mesh, self._try_reward)
+        require_columns({f"eval.probes.{k}": v for k, v in self.probes.items()}, self.heldout)
+        warm, self.stages = warm_stages(config), []
+        looks_back = any(pieces.traits(probe).looks_back for probe in self.probes.values())
         with jax.set_mesh(rig.mesh):
-            self.stages = [
-                Stage(stage, self._stage_prompts(index, stage), rig, model.tokenizer.stop_ids)
-                for index, stage in enumerate(stage_configs)
-            ]
+            for index, stage in enumerate(configs):
+                prompts, origin = self._stage_prompts(index, stage), looks_back and index >= warm
+                self.stages.append(Stage(stage, prompts, rig, model.tokenizer.stop_ids, origin))
+                require_columns(self.stages[-1].built, prompts)
         hosts.agree(rig.mesh, self.fingerprints, "data")
-        self.spans = _spans(self.stages)
+        self.spans = _spans(configs, warm)
+        if config.budget.tokens and self.stages[-1].offline:
+            raise JaxrlError(
+                "A supervised stage samples nothing, so it would never spend budget.tokens. Give "
+                "it a budget of steps or of seconds."
+            )
+        if config.budget.tokens or config.budget.seconds:
+            self.spans[-1] = range(self.spans[-1].start, sys.maxsize)
         prompt = max(len(prompt.ids) for prompt in (*self.train, *self.heldout))
         resident = max(stage.resident for stage in self.stages)
         self.sampler = rig.sampler(config, model.tokenizer, prompt, resident)
@@ -107,13 +116,14 @@ class Experiment:
         trained, frozen = (
             sum(leaf.size for leaf in jax.tree.leaves(part)) for part in network.split_shapes()
         )
+        sources = len({prompt.problem.source for prompt in self.train})
         size = f"{frozen:,} frozen and {trained:,} LoRA" if frozen else f"{trained:,}"
         return (
             f"Model: {self.config.model.path or 'built in'}, {size} parameters, "
             f"{network.dtype} products, {jax.device_count()} {jax.default_backend()} device(s) "
             f"on {jax.process_count()} host(s)\n"
             f"Kernels: {network.kernels.describe()}\n"
-            f"Data: {len(self.train):,} problems in {len(self.stages[-1].pool.sources)} source(s), "
+            f"Data: {len(self.train):,} problems in {sources} source(s), "
             f"{len(self.heldout):,} held out; reward {self.grader.describe(self.train)}"
         )
 
@@ -137,12 +147,20 @@ class Experiment:
         every = self.config.eval.every
         return step == 0 or (step > 0 and every > 0 and step % every == 0)
 
-    def evaluate(self, params: Params, step: int) -> dict[str, float]:
-        if not self.heldout:
-            return {}
-        return summaries.evaluation(
-            answer_greedily(self.config, self.sampler, self.tools, params, self.heldout, step)
+    @property
+    def fixed_length(self) -> bool:
+        """Whether a change of `steps` would change the steps that have been taken."""
+        paced = self.stages[-1].fixed_length or self.grader.follows_progress
+        probing = any("steps" in probe.keywords for probe in self.probes.values())
+        return paced or probing or bool(self.config.phases)
+
+    def actor(self, stage: Stage, params: Params, step: int, evaluating: bool = False) -> Actor:
+        """The policy at the stage's full limits."""
+        grade = functools.partial(
+            grading.grade, self.rig.mesh, self.grader, step=step, evaluating=evaluating
         )
+        group = stage.config.rollout.group
+        return Actor(self.sampler, params, stage.decoding, group, self.tools, grade=grade)
 
     def _prompts(self, asked: Sequence[Problem], new_tokens: int) -> list[Prompt]:
         return problems.make_prompts(
@@ -152,7 +170,7 @@ class Experiment:
     def _stage_prompts(self, index: int, stage: ConfigDict) -> list[Prompt]:
         """The run's problems or the stage's own. A supervised stage takes those with solutions."""
         prompts = self.train
-        if stage is not self.config and stage.data:
+        if stage.data:
             own = load_problems(stage.data)
             self.fingerprints[f"stages[{index}].data"] = problems.fingerprint(own)
             prompts = self._prompts(own, stage.rollout.max_new_tokens)
@@ -180,14 +198,22 @@ class Experiment:
         )
 
 
-def _spans(stages: Sequence[Stage]) -> list[range]:
+def is_offline(stage: ConfigDict) -> bool:
+    return pieces.traits(pieces.build(stage.rollout.method, ROLLOUTS)).offline
+
+
+def warm_stages(config: ConfigDict) -> int:
+    """How many supervised stages come first."""
+    return len(list(itertools.takewhile(is_offline, config.stages)))
+
+
+def _spans(stages: Sequence[ConfigDict], warm: int) -> list[range]:
     names = [stage.name for stage in stages]
     if len(set(names)) < len(names):
         raise JaxrlError(f"Two stages have one name: {', '.join(names)}. Set stages[N].name.")
-    warm = next(i for i, stage in enumerate(stages) if not stage.offline or stage is stages[-1])
-    start, spans = -sum(stage.config.steps for stage in stages[:warm]), []
+    start, spans = -sum(stage.steps for stage in stages[:warm]), []
     for index, stage in enumerate(stages):
         start += index == warm
-        spans.append(range(start, start + stage.config.steps))
-        start += stage.config.steps
+        spans.append(range(start, start + stage.steps))
+        start += stage.steps
     return spans

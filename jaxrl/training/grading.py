@@ -10,9 +10,11 @@ from jaxrl.rewards.grader import Grader
 from jaxrl.runtime import hosts
 
 
-def grade_own(grader: Grader, episodes: Sequence[Episode], step: int) -> None:
+def grade_own(
+    grader: Grader, episodes: Sequence[Episode], step: int, evaluating: bool = False
+) -> None:
     if own := [episode for episode in episodes if hosts.owns(episode.group)]:
-        grader.grade(own, step)
+        grader.grade(own, step, evaluating)
 
 
 def share_verdicts(mesh: Mesh, episodes: Sequence[Episode], grade: Callable[[], object]) -> None:
@@ -30,5 +32,11 @@ def share_verdicts(mesh: Mesh, episodes: Sequence[Episode], grade: Callable[[], 
             episodes[row].verdict = Verdict(*fields)
 
 
-def grade(mesh: Mesh, grader: Grader, episodes: Sequence[Episode], step: int) -> None:
-    share_verdicts(mesh, episodes, lambda: grade_own(grader, episodes, step))
+def grade(
+    mesh: Mesh, grader: Grader, episodes: Sequence[Episode], step: int, evaluating: bool = False
+) -> None:
+    """Those that have their verdict already are left as they are."""
+    waiting = [episode for episode in episodes if not episode.graded]
+    share_verdicts(mesh, waiting, lambda: grade_own(grader, waiting, step, evaluating))
+    for episode in waiting:
+        episode.graded = True

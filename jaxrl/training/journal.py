@@ -9,8 +9,10 @@ from typing import Any
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder, to_json
+from jaxrl.training.budgets import seconds_of, tokens_of
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.schema import flatten, storable
+from jaxrl.training.stage import Stage
 from jaxrl.training.state import TrainState
 
 # These change what is stored or shown, or how work is laid out, which moves only the rounding.
@@ -21,15 +23,18 @@ _FREE = re.compile(
 )
 
 
-def refuse_changes(folder: RunFolder, config: Any, also: tuple[str, ...] = ()) -> None:
-    """Refuses to go on with a run under settings that would change its result."""
-    old, new = flatten(folder.config()), flatten(storable(config))
-    changed = [
+def changed_keys(before: Any, after: Any, also: tuple[str, ...] = ()) -> list[str]:
+    """Describes the differences between two configs that would change a run's result."""
+    old, new = flatten(storable(before)), flatten(storable(after))
+    return [
         f"{key} (was {excerpt(old.get(key))}, now {excerpt(new.get(key))})"
         for key in sorted(old.keys() | new)
         if old.get(key) != new.get(key) and (key in also or not _FREE.fullmatch(key))
     ]
-    if changed:
+
+
+def refuse_changes(folder: RunFolder, config: Any, also: tuple[str, ...] = ()) -> None:
+    if changed := changed_keys(folder.config(), config, also):
         raise JaxrlError(
             f"{folder.path} holds a run with other settings: {'; '.join(changed)}. "
             f"Use a new --workdir, or resume it as it was: jaxrl train --workdir={folder.path}"
@@ -46,33 +51,51 @@ class Journal:
         self._experiment, self._folder = experiment, folder
         self._on_leader = functools.partial(hosts.on_leader, experiment.rig.mesh)
         self._saved: int | None = None
+        self.ended = False
+        self._tokens, self._seconds = 0, 0.0
         self.lines: list[dict[str, Any]] = []
 
-    def open(self, last_step: int) -> int | None:
+    def ends_with(self, line: Mapping[str, Any]) -> bool:
+        """Whether this line, which is not yet recorded, is the run's last."""
+        experiment, budget = self._experiment, self._experiment.config.budget
+        spent = bool(budget.tokens) and self._tokens + tokens_of(line) >= budget.tokens
+        if budget.seconds:
+            late = self._seconds + seconds_of(line) >= budget.seconds
+            spent |= hosts.gathered(experiment.rig.mesh, late)[0]
+        return line["step"] == experiment.spans[-1].stop - 1 or (spent and line["step"] > 0)
+
+    def open(self) -> int | None:
         """Rewinds the logs to the latest checkpoint, and returns its step, if there is one."""
         experiment, folder = self._experiment, self._folder
         if folder is None:
             return None
-        step = self._saved = self._on_leader(lambda: self._prepare(folder, last_step))
+        step = self._saved = self._on_leader(lambda: self._prepare(folder))
         if step is None:
             return None
         notes = folder.checkpoints.notes(step)
         line = json.loads(notes["line"])
-        if step < last_step and not experiment.evaluates_at(step):
-            # A run that is extended becomes the very run that was this long from the start.
-            line = {key: value for key, value in line.items() if not key.startswith("eval/")}
         self._on_leader(lambda: folder.rewind_logs(notes["log_sizes"]))
         self.lines = self._on_leader(lambda: folder.read("metrics"))
+        self._tokens = sum(map(tokens_of, self.lines))
+        self._seconds = sum(map(seconds_of, self.lines))
+        self.ended = self.ends_with(line)
+        if not self.ended and not experiment.evaluates_at(step):
+            # A run that is extended becomes the very run that was this long from the start.
+            line = {key: value for key, value in line.items() if not key.startswith("eval/")}
         self.record(line, [])
         return step
 
     def record(self, line: Mapping[str, Any], samples: list[dict[str, Any]]) -> None:
         self.lines.append(json.loads(to_json(line)))
+        self._tokens, self._seconds = (
+            self._tokens + tokens_of(line),
+            self._seconds + seconds_of(line),
+        )
         if self._folder is not None and hosts.leads():
             self._folder.append("metrics", [line])
             self._folder.append("samples", samples)
 
-    def save(self, state: TrainState, flights: Callable[[], list[Any]]) -> None:
+    def save(self, state: TrainState, rollouts: Callable[[], dict[str, Any]]) -> None:
         """Checkpoints the state that the last recorded line left, and the rollouts in flight."""
         if (folder := self._folder) is None or (step := self.lines[-1]["step"]) == self._saved:
             return
@@ -85,24 +108,26 @@ class Journal:
         sizes["metrics"] -= len(to_json(self.lines[-1])) + 1
         notes = {"line": to_json(self.lines[-1]), "log_sizes": sizes}
         arrays = {"params": state.params, "state": state._replace(params={}, frozen={})}
-        checkpoints.save(step, arrays, {"notes": notes, "rollouts": {"flights": flights()}})
+        checkpoints.save(step, arrays, {"notes": notes, "rollouts": rollouts()})
         self._saved = step
         self._on_leader(tidy)
 
-    def restore(self, step: int, stage: int) -> tuple[TrainState, list[Any]]:
-        """The state, and the rollouts that were in flight."""
+    def restore(self, step: int, stage: Stage) -> tuple[Stage, TrainState, dict[str, Any]]:
+        """The stage on the problems that it had, the state, and the rollouts on their way."""
         assert self._folder is not None
-        checkpoints, shapes = self._folder.checkpoints, self._experiment.stages[stage].shapes()
+        checkpoints = self._folder.checkpoints
+        rollouts = checkpoints.notes(step, "rollouts")
+        shapes = (stage := stage.narrowed(rollouts["kept"])).shapes()
         state = checkpoints.restore(step, "state", shapes._replace(params={}, frozen={}))._replace(
             params=checkpoints.restore(step, "params", shapes.params),
             frozen=shapes.frozen and checkpoints.restore(None, "params", shapes.frozen),
         )
-        return state, checkpoints.notes(step, "rollouts")["flights"]
+        return stage, state, rollouts
 
-    def _prepare(self, folder: RunFolder, last_step: int) -> int | None:
+    def _prepare(self, folder: RunFolder) -> int | None:
         experiment = self._experiment
         if folder.started:
-            self._refuse_other_run(folder, last_step)
+            self._refuse_other_run(folder)
         folder.describe(storable(experiment.config), experiment.fingerprints)
         if steps := folder.checkpoints.steps():
             return steps[-1]
@@ -112,10 +137,10 @@ class Journal:
         folder.rewind_logs({})
         return None
 
-    def _refuse_other_run(self, folder: RunFolder, last_step: int) -> None:
+    def _refuse_other_run(self, folder: RunFolder) -> None:
         experiment = self._experiment
-        overshot = any(step > last_step for step in folder.checkpoints.steps())
-        if experiment.stages[-1].fixed_length or overshot:
+        overshot = any(step >= experiment.spans[-1].stop for step in folder.checkpoints.steps())
+        if experiment.fixed_length or overshot:
             refuse_changes(folder, experiment.config, also=("steps",))
         for key, known in folder.fingerprints().items():
             if experiment.fingerprints[key] != known:

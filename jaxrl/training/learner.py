@@ -25,9 +25,9 @@ from jaxrl.training.micro_batches import Limits, cut, longest
 from jaxrl.training.state import Trained
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Learner:
-    """Trains one network: the policy or the critic.
+    """Trains one network: the policy or the critic. Equal learners share their programs.
 
     Attributes:
         network: From trained weights, frozen weights and a block to per-token outputs.
@@ -40,18 +40,21 @@ class Learner:
     objective: Callable[..., Any]
     normalizer: Callable[..., jax.Array]
     optimizer: Callable[[Any], optax.GradientTransformation]
-    limits: Limits
-    _fits: dict[Any, Fit] = dataclasses.field(default_factory=dict, init=False)
+    limits: Limits = dataclasses.field(compare=False)
+    _fits: dict[Any, Fit] = dataclasses.field(default_factory=dict, init=False, compare=False)
 
-    def score(self, params: Params, frozen: Params, batch: Batch, rows: np.ndarray) -> np.ndarray:
-        """f32[N, T]: the network's first output after the prompt, in the bool[N] `rows`."""
+    def score(
+        self, params: Params, frozen: Params, batch: Batch, rows: np.ndarray, output: int = 0
+    ) -> np.ndarray:
+        """f32[N, T]: one of the network's outputs after the prompt, in the bool[N] `rows`."""
         column, chosen = np.zeros(batch.tokens.shape, np.float32), np.flatnonzero(rows)
         if not len(chosen):
             return column
-        lower = functools.partial(self.lower_score, params, frozen)
+        lower = functools.partial(self.lower_score, output, params, frozen)
         network, limits, _ = self.fitted("score", lower, *longest(batch, chosen))
+        score = functools.partial(_score, network, output, params, frozen)
         pending = [
-            (micro, _score(network, params, frozen, meshes.shard_rows(self.mesh, micro.block)))
+            (micro, score(meshes.shard_rows(self.mesh, micro.block)))
             for micro in cut(batch, chosen, limits)
         ]
         for micro, values in pending:
@@ -106,9 +109,11 @@ class Learner:
             self._fits[key] = fit(lower, self.network, self.limits, prefix, row, program != "score")
         return self._fits[key]
 
-    def lower_score(self, params: Params, frozen: Params, network: Any, shape: Shape) -> Any:
+    def lower_score(
+        self, output: int, params: Params, frozen: Params, network: Any, shape: Shape
+    ) -> Any:
         block = Block.blank(shape, self.limits.shards)
-        return _score.lower(network, params, frozen, meshes.abstract_rows(self.mesh, block))
+        return _score.lower(network, output, params, frozen, meshes.abstract_rows(self.mesh, block))
 
     def lower_gradient(
         self,
@@ -133,9 +138,9 @@ def placed(mesh: Mesh, tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, meshes.shardings(mesh, tree))
 
 
-@functools.partial(compiled, static_argnums=0)
-def _score(network: Any, params: Params, frozen: Params, block: Block) -> jax.Array:
-    return meshes.whole(network(params, frozen, block)[0])
+@functools.partial(compiled, static_argnums=(0, 1))
+def _score(network: Any, output: int, params: Params, frozen: Params, block: Block) -> jax.Array:
+    return meshes.whole(network(params, frozen, block)[output])
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -14,6 +14,8 @@ from jaxrl.runtime.monitors import Monitor
 from jaxrl.runtime.process import deferred_signals
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training import summaries
+from jaxrl.training.budgets import tokens_of
+from jaxrl.training.course import Course
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.journal import Journal
 from jaxrl.training.pipeline import Pipeline
@@ -23,60 +25,64 @@ from jaxrl.training.step import train_step
 
 
 def run_loop(
-    experiment: Experiment, folder: RunFolder | None, watchers: Sequence[Monitor] = ()
+    experiment: Experiment,
+    folder: RunFolder | None,
+    watchers: Sequence[Monitor] = (),
+    until: int | None = None,
 ) -> tuple[TrainState, list[dict[str, Any]]]:
-    """Trains from the folder's latest checkpoint to the end. Returns the state and the metrics."""
-    config, stages, spans = experiment.config, experiment.stages, experiment.spans
-    first, last = min(spans[0].start, 0), spans[-1].stop - 1
-    journal, mesh = Journal(experiment, folder), experiment.rig.mesh
+    """Trains from the folder's latest checkpoint to the end, or to the step `until`."""
+    config, spans = experiment.config, experiment.spans
+    first, journal, mesh = min(spans[0].start, 0), Journal(experiment, folder), experiment.rig.mesh
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.set_mesh(mesh))
-        if (done := journal.open(last)) is not None:
+        if (done := journal.open()) is not None:
             first = done + 1
-            experiment.note(f"Resuming after step {done} of {last}.")
+            experiment.note(f"Resuming after step {done}.")
         for monitor in _monitors(experiment, folder, first):
             watchers = [*watchers, stack.enter_context(contextlib.closing(monitor))]
-        index = _stage_at(spans, first if done is None else done)
-        flights: list[Any] = []
+        course = stack.enter_context(contextlib.closing(Course(experiment)))
         if done is None:
-            state = stages[index].begin(*experiment.initial_params())
+            state = course.initial_state()
         else:
-            state, flights = journal.restore(done, index)
-        pipeline = Pipeline(experiment, stages[index], spans[index], flights)
-        stack.callback(lambda: pipeline.close())
+            index = _stage_at(spans, done)
+            stage, state, stored = journal.restore(done, experiment.stages[index])
+            course.enter(index, stage, stored)
         signals = stack.enter_context(deferred_signals())
 
-        for step in range(first, last + 1):
-            if (current := _stage_at(spans, step)) != index:
-                # Frees the old optimizer's state before the new one's is made.
-                state = state._replace(optimizer=None, reference=None, critic=None)
-                index, state = current, stages[current].begin(state.params, state.frozen)
-                pipeline.close()
-                pipeline = Pipeline(experiment, stages[index], spans[index])
+        step, ended = first, journal.ended or (done is not None and done == until)
+        while not ended:
             line: dict[str, Any] = {"step": step}
             episodes: list[Episode] = []
+            if (index := _stage_at(spans, step)) != course.index:
+                # Frees the old optimizer's state before the new one's is made.
+                state = state._replace(optimizer=None, reference=None, critic=None)
+                state, opening = course.open(index, state, step)
+                line |= opening
             if step:
-                stage, taken = stages[index], spans[index].index(step)
-                # Rollouts in flight move on during a step, so only its end can be saved.
-                savable = taken > 0 and not stage.config.overlap.staleness
-                with _saving_on_error(journal, state, savable), _profiled(config, folder, step):
-                    state, metrics, episodes = train_step(
-                        experiment, stage, pipeline, state, step, taken
-                    )
-                line |= {"stage": stage.name, **metrics}
-            if step == last or experiment.evaluates_at(step):
-                line |= experiment.evaluate(state.weights, step)
+                pipeline = course.pipeline
+                with (
+                    _saving_on_error(journal, state, pipeline, step),
+                    _profiled(config, folder, step),
+                ):
+                    state, metrics, episodes = train_step(pipeline, state, step)
+                tokens = (
+                    {"tokens/sampled": spent}
+                    if (spent := tokens_of(line) + tokens_of(metrics))
+                    else {}
+                )
+                line |= {"stage": pipeline.stage.name, **metrics, **tokens}
+            if (ended := journal.ends_with(line)) or experiment.evaluates_at(step):
+                line |= course.evaluate(state, step)
             journal.record(line, summaries.transcripts(episodes, step, config.log.samples))
             for watcher in watchers:
                 watcher.record(line)
-            stop, every = (
-                max(hosts.gathered(mesh, max(signals, default=0))),
-                config.checkpoint.every,
-            )
-            if stop or step == last or (every and step % every == 0):
-                journal.save(state, pipeline.stored)
-                if stop and step < last:
+            ended, every = ended or step == until, config.checkpoint.every
+            stop = max(hosts.gathered(mesh, max(signals, default=0)))
+            if stop or ended or (every and step % every == 0):
+                journal.save(state, course.pipeline.stored)
+                if stop and (not ended or step == until):
                     _stop(stop, step, folder)
+            step += 1
     return state, journal.lines
 
 
@@ -87,13 +93,19 @@ def _stage_at(spans: Sequence[range], step: int) -> int:
 
 
 @contextlib.contextmanager
-def _saving_on_error(journal: Journal, state: TrainState, savable: bool) -> Iterator[None]:
+def _saving_on_error(
+    journal: Journal, state: TrainState, pipeline: Pipeline, step: int
+) -> Iterator[None]:
     """Keeps the finished steps when, say, a reward raises, unless an update has begun."""
+    surplus = pipeline.surplus
     try:
         yield
     except JaxrlError:
+        # Rollouts in flight move on during a step, so only its end can be saved.
+        savable = step > pipeline.span.start and not pipeline.stage.config.overlap.staleness
         if savable and not any(leaf.is_deleted() for leaf in jax.tree.leaves(state)):
-            journal.save(state, list)
+            pipeline.surplus = surplus
+            journal.save(state, pipeline.stored)
         raise
 
 

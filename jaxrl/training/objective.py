@@ -17,15 +17,15 @@ from jaxrl.objectives.terms import Tokens
 class Objective:
     """Loss terms by name, each with its weight, and the correction of the one named "policy"."""
 
-    terms: Mapping[str, tuple[float, Callable[..., Any]]]
+    terms: tuple[tuple[str, float, Callable[..., Any]], ...]
     correction: Callable[[Tokens], jax.Array] | None = None
 
     @classmethod
     def build(cls, specs: Mapping[str, Any], correction: Any = None) -> "Objective":
         """Leaves out terms of weight 0, and so never computes the columns that only they read."""
         settings = {name: dict(spec) for name, spec in specs.items() if spec["weight"]}
-        terms = {name: (s.pop("weight"), pieces.build(s, TERMS)) for name, s in settings.items()}
-        return cls(terms, correction)
+        terms = ((name, s.pop("weight"), pieces.build(s, TERMS)) for name, s in settings.items())
+        return cls(tuple(terms), correction)
 
     def __call__(
         self,
@@ -45,7 +45,7 @@ class Objective:
             gap = abs(columns["old_logp"] - columns["behavior_logp"])
             measured["sampler_gap"] = gap, shares["default"] != 0
         loss = jnp.zeros(())
-        for name, (weight, term) in self.terms.items():
+        for name, weight, term in self.terms:
             share = shares.get(name, shares["default"])
             result = term(tokens := Tokens(logp, entropy, share != 0, columns))
             losses, metrics = result if isinstance(result, tuple) else (result, {})
@@ -62,10 +62,10 @@ class Objective:
 
 
 def value_objective(
-    loss: Callable[..., jax.Array],
     values: jax.Array,
     shares: Mapping[str, jax.Array],
     columns: Mapping[str, jax.Array],
+    loss: Callable[..., jax.Array],
 ) -> tuple[jax.Array, dict[str, Any]]:
     """The critic's counterpart of an `Objective`."""
     share = shares["default"]

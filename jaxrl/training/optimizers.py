@@ -34,6 +34,10 @@ def _after_warmup(learning_rate: float, warmup: int, decay: optax.Schedule) -> o
     return lambda step: rising(step) * decay(jnp.maximum(step - warmup, 0))
 
 
+def clipped(rate: Any, clip: Callable[..., Any], rule: Callable[..., Any]) -> Any:
+    return optax.named_chain(("clip", clip()), ("rule", rule(learning_rate=rate)))
+
+
 def _functions(module: Any) -> dict[str, Callable[..., Any]]:
     return {name: item for name, item in vars(module).items() if inspect.isfunction(item)}
 
@@ -47,9 +51,3 @@ CLIPS = {"none": optax.identity} | {n: f for n, f in _functions(optax).items() i
 SCHEDULES = {"constant": constant, "cosine": cosine, "linear": linear} | {
     name: function for name, function in _functions(optax.schedules).items() if "inject" not in name
 }
-
-
-def schedule_inputs(function: Callable[..., Any]) -> set[str]:
-    """Which of the stage's `learning_rate` and `steps` a schedule takes without setting them."""
-    unbound = inspect.signature(function).parameters.keys() - getattr(function, "keywords", {})
-    return unbound & {"learning_rate", "steps"}

@@ -8,16 +8,17 @@ from typing import Any
 from jaxrl.errors import JaxrlError
 from jaxrl.training.schema import PIECE_SETS, PIECES
 
-_STAGE = re.compile(r"stages(?:\[(\d+)\]|\.(\d+))\.(.+)")
+_STAGE = re.compile(r"(stages|phases)(?:\[(\d+)\]|\.(\d+))\.(.+)")
 
 
 def assign(config: dict[str, Any], key: str, value: Any, *, from_text: bool = False) -> None:
     """Sets a key of a plain config. Whether it exists is checked when the config is resolved."""
     if found := _STAGE.fullmatch(key):
-        stages, index = config.get("stages", []), int(found[1] or found[2])
+        stages, index = config.get(found[1], []), int(found[2] or found[3])
         if index >= len(stages):
-            raise JaxrlError(f"Cannot set {key}: the config has {len(stages)} earlier stage(s).")
-        return assign(stages[index], found[3], value, from_text=from_text)
+            kind = "earlier stage" if found[1] == "stages" else "phase"
+            raise JaxrlError(f"Cannot set {key}: the config has {len(stages)} {kind}(s).")
+        return assign(stages[index], found[4], value, from_text=from_text)
     *parents, name = key.split(".")
     node = config
     for depth, parent in enumerate(parents, 1):
@@ -29,7 +30,7 @@ def assign(config: dict[str, Any], key: str, value: Any, *, from_text: bool = Fa
         node = node[parent]
     old = node.get(name)
     if from_text and not (isinstance(old, str) and key not in PIECES):
-        value = _parse(value)
+        value = parsed(value)
     if key.endswith("optimizer") and isinstance(old, dict) and "learning_rate" in old:
         # Trying another optimizer should not quietly change the learning rate too.
         replacement = value if isinstance(value, dict) else {"name": value}
@@ -38,7 +39,7 @@ def assign(config: dict[str, Any], key: str, value: Any, *, from_text: bool = Fa
     return None
 
 
-def _parse(text: str) -> Any:
+def parsed(text: str) -> Any:
     """JSON, or else a Python literal, or else the text itself."""
     for parser in (json.loads, ast.literal_eval):
         try:

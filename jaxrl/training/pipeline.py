@@ -3,18 +3,21 @@
 import concurrent.futures
 import dataclasses
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxrl.batch import Batch
 from jaxrl.episode import Episode, Prompt
+from jaxrl.errors import JaxrlError
 from jaxrl.rollouts.episodes import Actor, episode_of
 from jaxrl.runtime.process import Meter
 from jaxrl.sampling.sampler import Group
 from jaxrl.sampling.scheduler import Weights
 from jaxrl.sampling.turns import Completion
+from jaxrl.surveys import Survey, measured
 from jaxrl.training import grading
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.stage import Stage
@@ -24,10 +27,10 @@ Future = concurrent.futures.Future[Any]
 
 
 @jax.jit
-def _keys(seed: int, step: int, attempt: int) -> tuple[jax.Array, jax.Array]:
+def step_keys(seed: int, step: int, attempt: int) -> tuple[jax.Array, ...]:
     """Randomness is a function of the step, so a checkpoint needs no generator."""
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), step), attempt)
-    return jax.random.fold_in(key, 0), jax.random.fold_in(key, 1)
+    return tuple(jax.random.fold_in(key, use) for use in range(3))
 
 
 @dataclasses.dataclass
@@ -35,13 +38,13 @@ class Flight:
     """One step's rollouts, on their way to the learner.
 
     Attributes:
-        chances: Each source's probability when they were drawn.
+        chances: Each source's probability when they were drawn, as metrics.
         episodes: By group, those that have been handed to the reward.
     """
 
     step: int
     prompts: list[Prompt]
-    chances: list[float]
+    chances: dict[str, float]
     groups: list[Group]
     episodes: dict[int, list[Episode]] = dataclasses.field(default_factory=dict)
     grading: list[Future] = dataclasses.field(default_factory=list)
@@ -61,49 +64,80 @@ class Flight:
         return list(itertools.chain(*found.values()))
 
 
+class Round(NamedTuple):
+    """Graded episodes for `prompts` problems, their metrics, and the curriculum's new state."""
+
+    episodes: list[Episode]
+    prompts: int
+    line: dict[str, float]
+    curriculum: Any
+
+
 class Pipeline:
     """Steps take their batches in order, so the one for step t is begun at step t - staleness.
 
-    Between steps it does no sampling, and `stored` holds all that is in flight.
+    Between steps it does no sampling, and `stored` holds all that is on its way to the learner.
+
+    Attributes:
+        surplus: Admitted groups that the last step had no room for.
     """
 
     def __init__(
-        self, experiment: Experiment, stage: Stage, span: range, stored: Sequence[Any] = ()
+        self,
+        experiment: Experiment,
+        stage: Stage,
+        span: range,
+        seed: int,
+        survey: Callable[[TrainState, int, jax.Array], Survey] | None = None,
+        stored: Mapping[str, Any] | None = None,
     ):
-        self._experiment, self._stage, self._span = experiment, stage, span
-        self._staleness = stage.config.overlap.staleness
-        # One thread for rewards, which need not be safe to call from several.
+        self.experiment, self.stage, self.span, self.seed = experiment, stage, span, seed
+        self._survey, self._staleness = survey, stage.config.overlap.staleness
         self._rewarder = concurrent.futures.ThreadPoolExecutor(1, "jaxrl-reward")
         self._sampling = concurrent.futures.ThreadPoolExecutor(1, "jaxrl-sampler")
         self._beside: Future | None = None
-        self._decoding = self._actor({}, 0).turn_decoding
-        self.flights = [self._restored(**flight) for flight in stored]
+        self._decoding = self._actor({}, span.start).turn_decoding
+        stored = stored or {}
+        self.flights = [self._restored(**flight) for flight in stored.get("flights", ())]
+        self.surplus = Batch.restored(stored["surplus"]) if stored.get("surplus") else None
 
-    def take(
-        self, state: TrainState, step: int, attempt: int, meter: Meter
-    ) -> tuple[list[Episode], list[float], Any]:
-        """One round's graded episodes, each source's chance, and the curriculum's new state."""
-        experiment, curriculum = self._experiment, state.curriculum
-        actor = self._actor(state.weights, self._span.index(step))
+    def take(self, state: TrainState, step: int, attempt: int, count: int, meter: Meter) -> Round:
+        """One round of `count` prompts, unless it was begun earlier, with the usual number."""
         self.join()
         if attempt or not self._staleness:
-            prompts, chances, key, curriculum = self._draw(curriculum, step, attempt)
-            with meter.phase("rollout"):
-                episodes = self._stage.rollout(actor, prompts, key)
-            with meter.phase("reward"):
-                if not self._stage.offline:
-                    grading.grade(experiment.rig.mesh, experiment.grader, episodes, step)
-            return episodes, chances, curriculum
+            found = self._sampled_now(state, step, attempt, count, meter)
+        else:
+            found = self._sampled_ahead(state, step, meter)
+        meter.tokens += sum(episode.sampled for episode in found.episodes)
+        actor = self._actor({}, step)
+        found.line["limit/tokens"] = actor.limit
+        found.line.update({"limit/turns": actor.tools.turns} if actor.tools else {})
+        return found
 
+    def _sampled_now(
+        self, state: TrainState, step: int, attempt: int, count: int, meter: Meter
+    ) -> Round:
+        prompts, chances, key, curriculum = self._draw(state, step, attempt, count, meter)
+        actor = self._actor(state.weights, step)
+        with meter.phase("rollout"):
+            episodes = self.stage.rollout(actor, prompts, key)
+        with meter.phase("reward"):
+            if not self.stage.offline:
+                actor.grade(episodes)
+        return Round(episodes, count, chances, curriculum)
+
+    def _sampled_ahead(self, state: TrainState, step: int, meter: Meter) -> Round:
+        experiment, count = self.experiment, self.stage.config.rollout.prompts
         # The last stage looks past its end, so that raising `steps` gives the longer run.
         stop = step + self._staleness + 1
-        stop = stop if self._stage is experiment.stages[-1] else min(stop, self._span.stop)
+        stop = stop if self.span == experiment.spans[-1] else min(stop, self.span.stop)
         for ahead in range(step + len(self.flights), stop):
-            prompts, chances, key, curriculum = self._draw(curriculum, ahead, 0)
-            groups = actor.sampler.begin([p.ids for p in prompts], actor.group, key, actor.tools)
+            prompts, chances, key, curriculum = self._draw(state, ahead, 0, count, meter)
+            state = state._replace(curriculum=curriculum)
+            groups = self._actor({}, ahead).begin(prompts, key)
             self.flights.append(Flight(ahead, prompts, chances, groups))
         with meter.phase("rollout"):
-            weights = actor.sampler.load(actor.params, actor.version)
+            weights = experiment.sampler.load(state.weights, self.span.index(step))
             if not (experiment.rig.apart and self.flights[0].landed):
                 self._advance(weights)
             flight = self.flights.pop(0)
@@ -113,7 +147,7 @@ class Pipeline:
         with meter.phase("reward"):
             wait = lambda: [future.result() for future in flight.grading]  # noqa: E731
             grading.share_verdicts(experiment.rig.mesh, episodes, wait)
-        return episodes, flight.chances, curriculum
+        return Round(episodes, count, dict(flight.chances), state.curriculum)
 
     def join(self) -> None:
         """Waits for the sampling that has run beside the update."""
@@ -121,11 +155,11 @@ class Pipeline:
             self._beside = None
             beside.result()
 
-    def stored(self) -> list[dict[str, Any]]:
-        """The flights, as JSON. Tool calls under way are waited for, and rewards are left out."""
+    def stored(self) -> dict[str, Any]:
+        """As JSON. Tool calls under way are waited for, and the flights' rewards are left out."""
         groups = [group for flight in self.flights for group in flight.groups]
-        self._experiment.sampler.settle(self._decoding, groups)
-        return [
+        self.experiment.sampler.settle(self._decoding, groups)
+        flights = [
             dict(
                 step=flight.step,
                 problems=[prompt.index for prompt in flight.prompts],
@@ -134,40 +168,73 @@ class Pipeline:
             )
             for flight in self.flights
         ]
+        surplus = self.surplus and self.surplus.stored()
+        return {"flights": flights, "surplus": surplus, "kept": self.stage.kept}
 
     def close(self) -> None:
         for threads in (self._rewarder, self._sampling):
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _actor(self, params: Any, version: int) -> Actor:
-        experiment, stage = self._experiment, self._stage
-        group = stage.config.rollout.group
-        return Actor(experiment.sampler, params, stage.decoding, group, experiment.tools, version)
+    def _actor(self, params: Any, step: int) -> Actor:
+        done, tools = step - self.span.start, self.experiment.tools
+        limit, turns = self.stage.limits(done, tools.turns if tools else 0)
+        actor = self.experiment.actor(self.stage, params, step)
+        tools = tools and dataclasses.replace(tools, turns=turns)
+        return dataclasses.replace(actor, tools=tools, version=done, limit=limit)
 
-    def _draw(self, curriculum: Any, step: int, attempt: int) -> tuple[Any, ...]:
-        problem_key, token_key = _keys(self._experiment.config.seed, step, attempt)
-        chosen, chances, curriculum = self._stage.choose(curriculum, problem_key)
-        prompts = [self._stage.prompts[index] for index in np.asarray(chosen).tolist()]
-        return prompts, np.asarray(chances).tolist(), token_key, curriculum
+    def _draw(
+        self, state: TrainState, step: int, attempt: int, count: int, meter: Meter
+    ) -> tuple[list[Prompt], dict[str, float], jax.Array, Any]:
+        stage, assessor = self.stage, self.stage.assessor
+        problem_key, token_key, survey_key = step_keys(self.seed, step, attempt)
+        curriculum = self._probed(state, step, survey_key, meter)
+        choice, curriculum = assessor.choose(
+            curriculum, problem_key, count, stage.config.rollout.group
+        )
+        problems, copies, chances = jax.device_get(choice)
+        if problems.min() < 0 or problems.max() >= len(stage.prompts):
+            raise JaxrlError(
+                f"The curriculum drew {problems.tolist()} at step {step}. Have it return numbers "
+                f"from 0 to {len(stage.prompts) - 1}, one for each problem of its pool."
+            )
+        prompts = [stage.prompts[index] for index in problems.tolist()]
+        if copies is not None:
+            allotted = zip(prompts, copies.tolist(), strict=True)
+            prompts = [dataclasses.replace(prompt, copies=n) for prompt, n in allotted if n]
+        keys = (f"curriculum/prob/{source}" for source in assessor.pool.sources)
+        return prompts, dict(zip(keys, chances.tolist(), strict=True)), token_key, curriculum
+
+    def _probed(self, state: TrainState, step: int, key: jax.Array, meter: Meter) -> Any:
+        """The curriculum's state, once it has heard any measurements that it asks for."""
+        assessor = self.stage.assessor
+        if assessor.probe is None or self._survey is None:
+            return state.curriculum
+        if (wanted := np.asarray(assessor.wanted(state.curriculum))).max() < 0:
+            return state.curriculum
+        with meter.phase("survey"):
+            survey = self._survey(state, step, key)
+            values = measured(survey, assessor.probe, wanted)
+        meter.tokens += survey.tokens
+        return assessor.hear(state.curriculum, wanted, values)
 
     def _advance(self, weights: Weights) -> None:
         """Finishes the first flight, takes the others as far as is cheap, and starts rewards."""
-        sampler, (due, *others) = self._experiment.sampler, self.flights
+        sampler, (due, *others) = self.experiment.sampler, self.flights
         ahead = [group for flight in others for group in flight.groups]
         # The last few rows would decode with most slots empty, so they wait for company.
         carry = min(sampler.slots, sum(map(len, due.groups))) // 4
-        segment = self._stage.config.overlap.segment
+        segment = self.stage.config.overlap.segment
         sampler.advance(weights, self._decoding, due.groups, ahead, carry, segment)
         for flight in self.flights:
             self._reward(flight)
 
     def _reward(self, flight: Flight) -> None:
         if episodes := flight.ready():
-            work = grading.grade_own, self._experiment.grader, episodes, flight.step
+            work = grading.grade_own, self.experiment.grader, episodes, flight.step
             flight.grading.append(self._rewarder.submit(*work))
 
     def _restored(self, step: int, problems: list[int], chances: Any, groups: Any) -> Flight:
-        prompts, tools = [self._stage.prompts[index] for index in problems], self._experiment.tools
+        prompts, tools = [self.stage.prompts[n] for n in problems], self._actor({}, step).tools
         rows: list[Group] = [
             [Completion.restored(prompt.ids, tools, row) for row in group]
             for prompt, group in zip(prompts, groups, strict=True)

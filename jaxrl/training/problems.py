@@ -17,6 +17,7 @@ from jaxrl.rollouts.toolkit import Toolkit
 from jaxrl.tasks import TASKS
 from jaxrl.tasks.layouts import load_problems
 from jaxrl.tasks.split import hold_out, prompt_digest
+from jaxrl.training.schema import plain
 
 
 def read_problems(data: ConfigDict, path: str, split: str) -> Sequence[Problem]:
@@ -29,7 +30,7 @@ def load_task(config: ConfigDict, note: Callable[[str], None]) -> Task:
     found = (
         read_problems(data, data.path, data.split)
         if data.path
-        else pieces.build(config.task, TASKS)()
+        else pieces.build(plain(config.task), TASKS)()
     )
     train = found.train if isinstance(found, Task) else list(found)
     if not train or not all(isinstance(problem, Problem) for problem in train):

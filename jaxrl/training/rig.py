@@ -25,6 +25,7 @@ from jaxrl.runtime.chips import Chip
 from jaxrl.runtime.process import product_dtype
 from jaxrl.sampling.pages import own_dtype
 from jaxrl.sampling.sampler import Sampler
+from jaxrl.training.schema import stage_configs
 
 # The sampler's copy of the weights may take this share of a device.
 _COPY_SHARE = 0.25
@@ -87,7 +88,7 @@ class Rig:
         mesh = meshes.make_mesh(**config.mesh, devices=learning)
         platform = meshes.platform(mesh)
         dtype = jnp.dtype(product_dtype(config.model.dtype, platform))
-        rollouts = [stage.rollout for stage in (*config.stages, config)]
+        rollouts = [stage.rollout for stage in stage_configs(config)]
         truncating = any(rollout.top_k or rollout.top_p < 1 for rollout in rollouts)
         sizes = _kernel_sizes(architecture, dtype, mesh.shape["tensor"], truncating)
         kernels = choose(config.kernels, platform, sizes, note, check=not chip)
@@ -144,7 +145,7 @@ class Rig:
             heads = _share(arch.kv_heads, tensor)
             size = own_dtype(self.network, self.sampler_mesh).itemsize
             token = 2 * arch.layers * heads * arch.head_dim * size
-            longest = max(stage.rollout.max_new_tokens for stage in (*config.stages, config))
+            longest = max(stage.rollout.max_new_tokens for stage in stage_configs(config))
             room = self.memory - self.sampler_weight_bytes() - (0 if self.apart else resident)
             fitting = int(0.6 * max(room, 0)) // (token * (longest + longest_prompt))
             most = _MOST_SLOTS[meshes.platform(self.mesh)]

@@ -51,7 +51,10 @@ class Run:
 
 
 def execute(
-    config: Any, workdir: str | os.PathLike[str] | None, watchers: Sequence[Monitor] = ()
+    config: Any,
+    workdir: str | os.PathLike[str] | None,
+    watchers: Sequence[Monitor] = (),
+    until: int | None = None,
 ) -> Run:
     config = resolve(config)
     folder = None if workdir is None else RunFolder(workdir)
@@ -70,7 +73,7 @@ def execute(
                 model, lora = open_model(config, Path(scratch)), lora_of(config)
             experiment = Experiment(config, model, lora)
         experiment.note(experiment.describe())
-        state, metrics = run_loop(experiment, folder, watchers)
+        state, metrics = run_loop(experiment, folder, watchers, until)
     rig = experiment.rig
     trained = Model(model, state.weights, rig.network, rig.mesh, config.model.path)
     return Run(config, metrics, trained, state, folder.path if folder else None)

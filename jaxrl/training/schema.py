@@ -1,6 +1,7 @@
 """Checks a config at every level and fills in its defaults."""
 
 import inspect
+import itertools
 import math
 import numbers
 from collections.abc import Mapping
@@ -16,8 +17,9 @@ from jaxrl.errors import JaxrlError, excerpt, unknown
 from jaxrl.objectives import CORRECTIONS, NORMALIZERS, TERMS, VALUE_LOSSES
 from jaxrl.rewards import REWARDS
 from jaxrl.rewards.shaping import SHAPING
-from jaxrl.rollouts import ROLLOUTS
-from jaxrl.selection import GATES
+from jaxrl.rollouts import LIMITS, ROLLOUTS
+from jaxrl.selection import GATES, REFILLS
+from jaxrl.surveys import PROBES, SUBSETS
 from jaxrl.tasks import TASKS
 from jaxrl.training.defaults import as_config, run_defaults, stage_defaults
 from jaxrl.training.optimizers import CLIPS, OPTIMIZERS, SCHEDULES
@@ -28,6 +30,9 @@ PIECES: dict[str, Any] = {
     "reward": REWARDS,
     "curriculum": CURRICULA,
     "rollout.method": ROLLOUTS,
+    "rollout.length_schedule": LIMITS,
+    "rollout.turn_schedule": LIMITS,
+    "selection.refill": REFILLS,
     "advantage": ADVANTAGES,
     "correction": CORRECTIONS,
     "normalizer": NORMALIZERS,
@@ -38,6 +43,8 @@ PIECES: dict[str, Any] = {
     "critic.optimizer": OPTIMIZERS,
 }
 PIECE_SETS: dict[str, Any] = {
+    "subset": SUBSETS,
+    "eval.probes": PROBES,
     "shaping": SHAPING,
     "selection.gates": GATES,
     "adjustments": ADJUSTMENTS,
@@ -54,6 +61,7 @@ _CHOICES = {
     "model.dtype": ("auto", "float32", "bfloat16"),
     "data.overlong": ("refuse", "skip"),
     "tools.format": ("json", "code"),
+    "selection.keep": ("first", "balanced"),
     "kernels": ("auto", "xla", "pallas"),
 }
 _ITEMS = {
@@ -98,7 +106,41 @@ def resolve(config: Any) -> ConfigDict:
         # The run must find its files again from any folder.
         if section[key] and (path := Path(section[key]).expanduser()).exists():
             section[key] = str(path.absolute())
-    return as_config(resolved)
+    stage_configs(config := as_config(resolved))
+    return config
+
+
+def stage_configs(config: ConfigDict) -> list[ConfigDict]:
+    """The earlier stages, and then the last one or else its phases, each with every key."""
+    last, phases = {key: plain(config[key]) for key in stage_defaults()}, plain(config.phases)
+    shares = []
+    for index, phase in enumerate(phases):
+        _require_mapping(phase, f"phases[{index}]")
+        shares.append(_typed(phase.pop("share", 1.0), 1.0, f"phases[{index}].share"))
+        if shares[-1] <= 0 or "steps" in phase:
+            raise JaxrlError(f"phases[{index}] takes a share of `steps`, which must be above 0.")
+    ends = [int(config.steps * part / sum(shares) + 1e-9) for part in itertools.accumulate(shares)]
+    lengths = [end - start for start, end in itertools.pairwise([0, *ends])]
+    changes = [
+        {"name": f"phase_{index + 1}", "steps": steps} | phase
+        for index, (phase, steps) in enumerate(zip(phases, lengths, strict=True))
+    ]
+    keys = stage_defaults() | {"data": ""}
+    merged = [
+        _section(_merged(last, change), keys, f"phases[{index}].", "")
+        for index, change in enumerate(changes or [{}])
+    ]
+    return [*config.stages, *(ConfigDict(stage, type_safe=False) for stage in merged)]
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A group of keys is merged, and a piece that is given a name is replaced."""
+
+    def one(old: Any, new: Any) -> Any:
+        groups = isinstance(old, dict) and isinstance(new, dict) and "name" not in new
+        return _merged(old, new) if groups else new
+
+    return base | {key: one(base.get(key), value) for key, value in changes.items()}
 
 
 def _section(given: Any, defaults: dict[str, Any], stage: str, path: str) -> dict[str, Any]:
@@ -130,6 +172,8 @@ def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
         # An earlier stage may have a data file of its own.
         listed, keys = _typed(value, [], where), stage_defaults() | {"data": ""}
         return [_section(s, keys, f"stages[{i}].", "") for i, s in enumerate(listed)]
+    if key == "phases":
+        return _typed(value, [], where)
     if key == "tools.functions":
         return (
             value
@@ -214,9 +258,9 @@ def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
     """The leaves of a plain config, by the keys that flags use."""
     leaves: dict[str, Any] = {}
     for name, value in tree.items():
-        if name == "stages" and not prefix and isinstance(value, list):
+        if name in ("stages", "phases") and not prefix and isinstance(value, list):
             for index, stage in enumerate(value):
-                leaves |= flatten(stage, f"stages[{index}].")
+                leaves |= flatten(stage, f"{name}[{index}].")
         elif isinstance(value, dict) and value:
             leaves |= flatten(value, f"{prefix}{name}.")
         else:

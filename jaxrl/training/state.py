@@ -20,17 +20,19 @@ class TrainState(NamedTuple):
         frozen: With LoRA, the base model, which the policy, reference and critic share.
         reference: The weights that the stage began with, if a piece reads "ref_logp".
         critic: The value network, if a piece reads "value".
-        shaping: The state of each shaping reward, by name.
+        origin: The weights that RL began with, if a probe looks back at them.
+        memory: The state of each other piece that has one, by its config key.
         failures: How many updates in a row were skipped for a loss that was not finite.
     """
 
     params: Params
     frozen: Params
     reference: Params | None
+    origin: Params | None
     optimizer: Any
     critic: Trained | None
     curriculum: Any
-    shaping: dict[str, Any]
+    memory: dict[str, Any]
     failures: Any
 
     @property

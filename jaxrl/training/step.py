@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.batch import Batch, collate, merge
+from jaxrl.batch import Batch
 from jaxrl.episode import Episode
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.process import Meter
 from jaxrl.training import cost, summaries
-from jaxrl.training.experiment import Experiment
+from jaxrl.training.collecting import collect, scored, weighted_groups
 from jaxrl.training.pipeline import Pipeline
 from jaxrl.training.stage import Stage
 from jaxrl.training.state import Trained, TrainState
@@ -24,95 +24,37 @@ _MOST_FAILURES = 3
 
 
 def train_step(
-    experiment: Experiment,
-    stage: Stage,
-    pipeline: Pipeline,
-    state: TrainState,
-    step: int,
-    done: int,
+    pipeline: Pipeline, state: TrainState, step: int
 ) -> tuple[TrainState, dict[str, Any], list[Episode]]:
-    """Returns the new state, the step's metrics and its episodes. The old state is used up.
-
-    `done` is how many of the stage's steps came before this one.
-    """
+    """Returns the new state, the step's metrics and its episodes. The old state is used up."""
+    experiment, stage, done = pipeline.experiment, pipeline.stage, pipeline.span.index(step)
     meter = Meter()
-    batch, state, episodes, line = _collect(stage, pipeline, state, step, meter)
-    batch = _scored(stage, state, batch, stage.reads - stage.early, batch.weighted, meter)
+    batch, state, episodes, line = collect(pipeline, state, step, meter)
+    batch = scored(stage, state, batch, stage.reads - stage.early, batch.weighted, meter)
     if not stage.offline:
         staleness = np.where(batch.version >= 0, done - batch.version, 0).astype(np.float32)
         batch = batch.updated(columns={"staleness": staleness})
     with meter.phase("update"):
-        order = np.random.default_rng([experiment.config.seed, step % 2**32])
+        order = np.random.default_rng([pipeline.seed, step % 2**32])
         state, learned = _learn(stage, state, batch, done, order, meter)
     with meter.phase("rollout"):
         pipeline.join()
     if learned["skipped"]:
         experiment.note(f"step {step}: the loss or its gradient is not finite; update skipped")
     if stage.offline:
+        chances = {k: v for k, v in line.items() if k.startswith("curriculum/") and step > 0}
         line = learned | {"truncated": summaries.outcomes(episodes)["truncated"]}
         line |= summaries.costs(meter, int(batch.actions.sum()), experiment.peak_flops)
-        return state, {f"sft/{key}": value for key, value in line.items()}, []
-    tokens = summaries.sampled_tokens(episodes)
-    line |= summaries.critic(batch) | summaries.staleness(batch) | {"tokens/sampled": tokens}
-    line |= summaries.costs(meter, tokens, experiment.peak_flops)
+        spent = {"tokens/sampled": meter.tokens} if meter.tokens else {}
+        return state, {f"sft/{key}": value for key, value in line.items()} | chances | spent, []
+    line |= summaries.critic(batch) | summaries.staleness(batch) | {"tokens/sampled": meter.tokens}
+    line |= summaries.costs(meter, meter.tokens, experiment.peak_flops)
     return state, summaries.outcomes(episodes) | learned | line, episodes
-
-
-def _collect(
-    stage: Stage, pipeline: Pipeline, state: TrainState, step: int, meter: Meter
-) -> tuple[Batch, TrainState, list[Episode], dict[str, Any]]:
-    """Rolls out until enough groups are admitted, or for `selection.rounds` rounds."""
-    rollout = stage.config.rollout
-    parts, lines, seen, wanted = [], [], [], rollout.prompts
-    for attempt in range(stage.config.selection.rounds):
-        episodes, chances, curriculum = pipeline.take(state, step, attempt, meter)
-        batch = collate(episodes, rollout.max_new_tokens)
-        meter.flops += 0 if stage.offline else stage.flops(batch, batch.group >= 0)
-        batch = _scored(stage, state, batch, stage.early, batch.group >= 0, meter)
-        batch, curriculum, shaping = stage.assess(batch, curriculum, state.shaping)
-        state = state._replace(curriculum=curriculum, shaping=shaping)
-
-        admitted = _weighted_groups(batch)
-        parts.append((batch, np.isin(batch.group, admitted[:wanted])))
-        sources = zip(stage.pool.sources, chances, strict=True)
-        lines.append(
-            {f"curriculum/prob/{source}": chance for source, chance in sources}
-            | {k: float(v.sum()) / len(v) for k, v in batch.rewards.items() if k != "outcome"}
-            | {"admitted": len(admitted) / rollout.prompts}
-        )
-        seen += episodes
-        if (wanted := wanted - len(admitted)) <= 0:
-            break
-    if parts[1:]:
-        batch = merge(parts, len(batch.group))
-    return batch, state, seen, summaries.means(lines) | {"rounds": len(parts)}
-
-
-def _weighted_groups(batch: Batch) -> np.ndarray:
-    return np.unique(batch.group[batch.weighted])
-
-
-def _scored(
-    stage: Stage, state: TrainState, batch: Batch, names: set[str], rows: np.ndarray, meter: Meter
-) -> Batch:
-    """Adds those of the named columns that a network computes, for the bool[N] `rows`."""
-    scorers: dict[str, Any] = {
-        "old_logp": (stage.learner, state.params),
-        "ref_logp": (stage.learner, state.reference),
-        "value": (stage.critic, state.critic and state.critic.params),
-    }
-    columns = {}
-    with meter.phase("score"):
-        for name in sorted(names & scorers.keys()):
-            learner, params = scorers[name]
-            columns[name] = learner.score(params, state.frozen, batch, rows)
-            meter.flops += stage.flops(batch, rows)
-    return batch.updated(columns=columns)
 
 
 def _minibatches(stage: Stage, batch: Batch, order: np.random.Generator) -> Iterator[Batch]:
     """The batch with weight on only some of its groups, for each update of each epoch."""
-    groups, passes = _weighted_groups(batch), stage.config.learner
+    groups, passes = weighted_groups(batch), stage.config.learner
     for _ in range(passes.epochs if len(groups) else 0):
         parts = np.array_split(order.permutation(groups), min(passes.minibatches, len(groups)))
         for chosen in parts:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.batch import Batch
-from jaxrl.episode import Episode, Finish, Source
+from jaxrl.episode import Episode, Finish
 from jaxrl.runtime.chips import peak_memory_gib
 from jaxrl.runtime.process import Meter
 
@@ -34,10 +34,6 @@ def outcomes(episodes: Sequence[Episode]) -> dict[str, float]:
         "truncated": float(np.mean([episode.finish == Finish.TRUNCATED for episode in episodes])),
         **{f"tools/{key}": value for key, value in tool_use(episodes).items()},
     }
-
-
-def sampled_tokens(episodes: Sequence[Episode]) -> int:
-    return sum(len(span.ids) for e in episodes for span in e.spans if span.source == Source.POLICY)
 
 
 def tool_use(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -115,7 +111,13 @@ def transcripts(episodes: Sequence[Episode], step: int, count: int) -> list[dict
             "completion": "".join(span.text for span in episode.spans),
             "answer": str(episode.prompt.problem.answer),
             "reward": episode.verdict.reward,
+            "correct": episode.verdict.correct,
             "finish": episode.finish.name.lower(),
+            **(
+                {"spans": [[s.source.name.lower(), s.text] for s in episode.spans]}
+                if episode.calls
+                else {}
+            ),
         }
         for episode in (episodes[index * len(episodes) // count] for index in range(count))
     ]

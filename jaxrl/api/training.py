@@ -10,17 +10,18 @@ from ml_collections import ConfigDict
 from jaxrl import pieces
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation.report import write_report
-from jaxrl.recipes import apply_recipes, find_recipes
+from jaxrl.recipes import Recipe, apply_recipes, find_recipes
 from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training.defaults import as_config
+from jaxrl.training.overrides import assign
 from jaxrl.training.run import Run, execute
 from jaxrl.training.schema import plain
 
 
 def builtin_configs() -> dict[str, Path]:
     # A wheel has them inside the package, and a checkout beside it.
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
@@ -29,12 +30,15 @@ def load_config(name: str | os.PathLike[str], recipe: str | Sequence[str] = ()) 
     """Returns a config to edit and pass to `train`.
 
     Args:
-        name: A built-in config, a .py file with `get_config()`, or a run folder or its config.json.
+        name: A built-in config, a .py file with `get_config()`, a run folder or its config.json,
+            or "demo" for the recipes' own.
         recipe: Recipes to apply, as "dump,dapo" or as a list.
     """
     recipes, path = find_recipes(recipe), Path(name).expanduser()
     run = RunFolder(path.parent if path.name == "config.json" else path)
-    if str(name) not in builtin_configs() and run.exists:
+    if name == "demo":
+        config = _demo(recipes)
+    elif str(name) not in builtin_configs() and run.exists:
         config = run.config()
     else:
         path = builtin_configs().get(str(name), path)
@@ -49,6 +53,17 @@ def load_config(name: str | os.PathLike[str], recipe: str | Sequence[str] = ()) 
     return as_config(config)
 
 
+def _demo(recipes: Sequence[Recipe]) -> dict[str, Any]:
+    """The quickstart suits any recipe that has no demo of its own."""
+    special = (entry for entry in recipes if entry.demo != "quickstart" or entry.demo_settings)
+    if (entry := next(special, None)) is None:
+        return plain(load_config("quickstart"))
+    config = plain(load_config(entry.demo))
+    for key, value in entry.demo_settings.items():
+        assign(config, key, plain(value))
+    return config
+
+
 def train(config: Any, workdir: str | os.PathLike[str] | None = None) -> Run:
     """Trains to `config.steps`.
 
@@ -60,5 +75,5 @@ def train(config: Any, workdir: str | os.PathLike[str] | None = None) -> Run:
     """
     run = execute(load_config(config) if isinstance(config, str | Path) else config, workdir)
     if workdir is not None and hosts.leads():
-        write_report(RunFolder(workdir))
+        write_report(workdir)
     return run

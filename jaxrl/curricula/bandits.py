@@ -1,4 +1,4 @@
-"""DUMP (Wang et al., 2025, eq. 3): a bandit over sources, paid in absolute advantage."""
+"""Bandits over sources, paid in absolute advantage."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxrl.curricula.base import Curriculum, Feedback, Pool
-from jaxrl.errors import JaxrlError
+from jaxrl.curricula.base import Curriculum, Feedback, require_positive
+from jaxrl.curricula.pool import Pool
 
 
 class DumpState(NamedTuple):
@@ -26,12 +26,11 @@ def upper_bounds(state: DumpState, exploration: float) -> jax.Array:
 def dump(
     pool: Pool, *, window: int = 300, temperature: float = 0.1, exploration: float = 1.0
 ) -> Curriculum:
-    """Draws each prompt's source from a softmax over upper confidence bounds.
+    """DUMP (Wang et al., 2025, eq. 3): a softmax over upper confidence bounds.
 
     As in the authors' code, the counts are of completions. Unlike it, evaluations feed nothing in.
     """
-    if window < 1 or temperature <= 0:
-        raise JaxrlError("curriculum.window and curriculum.temperature must be above 0.")
+    require_positive(window=window, temperature=temperature)
     arms = len(pool.sources)
 
     def init() -> DumpState:
@@ -58,3 +57,28 @@ def dump(
         )
 
     return Curriculum(init, sample, update, probabilities)
+
+
+def sec(
+    pool: Pool, *, rate: float = 0.5, temperature: float = 1.0, decay_absent: bool = True
+) -> Curriculum:
+    """SEC: a softmax over each source's moving average.
+
+    With `decay_absent`, as in the authors' code, a source that a batch lacks is paid 0.
+    """
+    require_positive(rate=rate, temperature=temperature)
+    arms = len(pool.sources)
+
+    def probabilities(values: jax.Array) -> jax.Array:
+        return jax.nn.softmax(values / temperature)
+
+    def sample(values: jax.Array, key: jax.Array, n: int) -> tuple[jax.Array, jax.Array]:
+        return pool.draw(key, probabilities(values), n), values
+
+    def update(values: jax.Array, feedback: Feedback) -> jax.Array:
+        counts = jax.ops.segment_sum(feedback.valid * 1.0, feedback.arm, arms)
+        paid = jax.ops.segment_sum(feedback.valid * abs(feedback.advantage), feedback.arm, arms)
+        moved = values + rate * (paid / jnp.maximum(counts, 1) - values)
+        return jnp.where(decay_absent | (counts > 0), moved, values)
+
+    return Curriculum(lambda: jnp.zeros(arms), sample, update, probabilities)

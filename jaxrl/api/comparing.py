@@ -1,0 +1,142 @@
+"""From a config, recipes and a sweep to a finished comparison."""
+
+import itertools
+import json
+import math
+import os
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.api.training import load_config
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.evaluation.comparison import BUDGETS, Arm, Comparison, folder_names
+from jaxrl.evaluation.contest import run_all
+from jaxrl.evaluation.report import write_report
+from jaxrl.evaluation.standings import standings
+from jaxrl.recipes import apply_recipes, find_recipes
+from jaxrl.runtime.run_folder import write_whole
+from jaxrl.training.experiment import is_offline
+from jaxrl.training.overrides import assign
+from jaxrl.training.schema import flatten, plain, resolve, stage_configs
+
+_FIRST_TUNING_SEED = 1000
+
+
+def compare(
+    config: Any,
+    recipes: Sequence[str],
+    workdir: str | os.PathLike[str],
+    *,
+    seeds: int = 5,
+    budget: str = "tokens",
+    amount: float = 0,
+    target: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    trials: int = 0,
+    tuning_seeds: int = 2,
+    shard: tuple[int, int] = (0, 1),
+) -> list[dict[str, Any]]:
+    """Trains each arm on each seed, and returns a row of results for each arm.
+
+    Args:
+        config: As for `train`.
+        recipes: One for each arm, the baseline first. An arm may combine recipes and settings, as
+            in "dump,dapo,curriculum.window=50".
+        workdir: For the runs and the report. A comparison that is already there is resumed.
+        budget: What the arms get equally much of: "tokens", "steps" or "seconds".
+        amount: How much. At 0, what the baseline spends in its `steps`.
+        target: The accuracy whose cost is reported. By default, the baseline's final one.
+        settings: Values for every arm, by dotted key, set after its recipes.
+        sweep: Values to choose among, by dotted key, for each arm that has the key.
+        trials: Above 0, tries only that many of the sweep's combinations, drawn at random.
+        tuning_seeds: How many other seeds that choice is made on.
+        shard: (i, n) runs every n-th seed from the i-th, to split the work over n machines.
+    """
+    if budget not in BUDGETS:
+        raise unknown("budget", budget, BUDGETS)
+    if isinstance(recipes, str) or not recipes:
+        raise JaxrlError("Give a --recipe for each arm, as in --recipe=grpo --recipe=dump.")
+    if not 0 < seeds <= _FIRST_TUNING_SEED or tuning_seeds < 1 or trials < 0:
+        raise JaxrlError(
+            "--seeds must be from 1 to 1000, --tuning-seeds above 0, and --trials 0 or more."
+        )
+    if not 0 <= amount < math.inf or (budget != "seconds" and amount != int(amount)):
+        raise JaxrlError(f"--amount must be a number of {budget}, not {amount}.")
+    configs = [_arm_config(config, recipe, settings or {}) for recipe in recipes]
+    if budget == "tokens":
+        for recipe, arm in zip(recipes, configs, strict=True):
+            if is_offline(stage_configs(resolve(arm))[-1]):
+                raise JaxrlError(
+                    f"{recipe} samples no tokens. Compare it with --budget=steps or seconds."
+                )
+    for key in (sweep or {}).keys() - {key for arm in configs for key in _keys(arm)}:
+        raise unknown("config key to sweep", key, flatten(configs[0]))
+    arms = [
+        Arm(recipe, folder, arm, _trials(arm, sweep or {}, trials))
+        for recipe, folder, arm in zip(recipes, folder_names(recipes), configs, strict=True)
+    ]
+    first = configs[0]["seed"]
+    others = range(first + _FIRST_TUNING_SEED, first + _FIRST_TUNING_SEED + tuning_seeds)
+    plan = Comparison(
+        *(
+            Path(workdir).expanduser(),
+            arms,
+            [*range(first, first + seeds)],
+            [*others] if sweep else [],
+        ),
+        *(budget, amount if budget == "seconds" else int(amount), target),
+    )
+    _check_shard(shard)
+    return finish(plan.claim(), shard)
+
+
+def finish(plan: Comparison, shard: tuple[int, int] = (0, 1)) -> list[dict[str, Any]]:
+    """Runs what is left of a plan, and writes its results and its report."""
+    _check_shard(shard)
+    run_all(plan, *shard)
+    text = json.dumps(standings(plan), indent=2, default=str)
+    write_whole(plan.path / "results.json", text + "\n")
+    write_report(plan.path)
+    return json.loads(text)
+
+
+def _check_shard(shard: tuple[int, int]) -> None:
+    if not 0 <= shard[0] < shard[1]:
+        raise JaxrlError("--shard=I/N counts from 0, so I must be below N, as in 0/2 and 1/2.")
+
+
+def _arm_config(config: Any, recipe: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    parts = recipe.split(",")
+    own = [part.strip().split("=", 1) for part in parts if "=" in part]
+    arm = plain(load_config(config) if isinstance(config, str | Path) else config)
+    apply_recipes(arm, find_recipes([part for part in parts if "=" not in part]))
+    for key, value in [*sorted(settings.items(), key=lambda item: item[0].count(".")), *own]:
+        assign(arm, key, value, from_text=isinstance(value, str))
+    return plain(resolve(arm))
+
+
+def _keys(config: dict[str, Any]) -> set[str]:
+    """Its leaves, and the groups and pieces above them."""
+    leaves = (key.split(".") for key in flatten(config))
+    return {".".join(parts[: depth + 1]) for parts in leaves for depth in range(len(parts))}
+
+
+def _trials(
+    config: dict[str, Any], sweep: Mapping[str, Sequence[Any]], most: int
+) -> list[dict[str, Any]]:
+    axes = {key: values for key, values in sweep.items() if key in _keys(config)}
+    if "seed" in axes or not all(axes.values()):
+        raise JaxrlError(
+            "A sweep gives one or more values of a key other than seed, as in KEY=1,2."
+        )
+    grid = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    grid = random.Random(0).sample(grid, most) if 0 < most < len(grid) else grid
+    for trial in grid:
+        tried = plain(config)
+        for key, value in trial.items():
+            assign(tried, key, value)
+        resolve(tried)
+    return grid

@@ -1,0 +1,170 @@
+"""Curricula that move along a ranking of the problems as training goes on."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.curricula.base import Curriculum, Feedback, Probe, everything, require_positive
+from jaxrl.curricula.pool import Pool, distinct_draws
+from jaxrl.errors import JaxrlError, unknown
+
+PACES: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "linear": lambda x: x,
+    "quad": jnp.square,
+    "root": jnp.sqrt,
+    "step": jnp.floor,
+    "exp": lambda x: jnp.expm1(10 * x) / math.expm1(10),
+    "log": lambda x: 1 + jnp.log(x + math.exp(-10)) / 10,
+}
+# What each way of ranking measures, and the sign that makes that a difficulty.
+_MEASURES = {"given": ("", 1), "pass_rate": ("pass_rate", -1), "loss": ("loss", 1)}
+
+
+def quantile(pace: str, x: jax.Array, first: float, last: float) -> jax.Array:
+    return jnp.clip(first + (last - first) * PACES[pace](jnp.clip(x, 0, 1)), first, last)
+
+
+class Ranking(NamedTuple):
+    """Problems from easy to hard, their difficulties, the step, and the step of that ranking."""
+
+    order: jax.Array
+    difficulty: jax.Array
+    step: jax.Array
+    ranked_at: jax.Array
+
+
+def pacing(
+    pool: Pool,
+    steps: int,
+    *,
+    pace: str = "linear",
+    by: str = "given",
+    refresh: int = 0,
+    first: float = 0.1,
+    last: float = 1.0,
+    start: float = 0.0625,
+    end: float = 0.875,
+) -> Curriculum:
+    """Draws evenly from the problems up to a quantile of difficulty, which grows.
+
+    Args:
+        pace: The shape of that growth.
+        by: The data's own difficulty, or the policy's "pass_rate" or "loss".
+        refresh: The steps after which those two are measured again. At 0, never.
+        first, last: The quantile at the shares `start` and `end` of the steps.
+    """
+    for name, value, choices in (("pace", pace, PACES), ("by", by, _MEASURES)):
+        if value not in choices:
+            raise unknown(f"curriculum.{name}", value, choices)
+    if not (0 <= first <= last <= 1 and start < end):
+        raise JaxrlError("Give 0 <= curriculum.first <= curriculum.last <= 1, and start < end.")
+    measure, sign = _MEASURES[by]
+    given = np.zeros(len(pool), np.float32) if measure else pool.difficulty
+
+    def init() -> Ranking:
+        order = np.argsort(given, kind="stable")
+        return Ranking(jnp.asarray(order), jnp.asarray(given[order]), jnp.int32(0), jnp.int32(-1))
+
+    def reach(state: Ranking) -> jax.Array:
+        share = quantile(pace, (state.step / max(steps, 1) - start) / (end - start), first, last)
+        bound = state.difficulty[(share * (len(pool) - 1)).astype(jnp.int32)]
+        return jnp.searchsorted(state.difficulty, bound, side="right")
+
+    def sample(state: Ranking, key: jax.Array, n: int) -> tuple[jax.Array, Ranking]:
+        return state.order[jax.random.randint(key, (n,), 0, reach(state))], state
+
+    def probabilities(state: Ranking) -> jax.Array:
+        return pool.by_source((jnp.arange(len(pool)) < reach(state)) * 1.0, state.order)
+
+    def wanted(state: Ranking) -> jax.Array:
+        stale = (refresh > 0) & (state.step - state.ranked_at >= refresh)
+        return everything(pool, (state.ranked_at < 0) | stale)
+
+    def hear(state: Ranking, _: jax.Array, values: jax.Array) -> Ranking:
+        order = jnp.argsort(sign * values)
+        return Ranking(order, sign * values[order], state.step, state.step)
+
+    def update(state: Ranking, feedback: Feedback) -> Ranking:
+        return state._replace(step=feedback.step + 1)
+
+    probe = Probe(measure, wanted, hear) if measure else None
+    return Curriculum(init, sample, update, probabilities, probe)
+
+
+class Window(NamedTuple):
+    """Problems by falling angle concentration, the window's centre, and the last batch."""
+
+    order: jax.Array
+    ranked: jax.Array
+    centre: jax.Array
+    batch: jax.Array
+    accuracy: jax.Array
+
+
+def window_move(accuracy: jax.Array, angle: jax.Array, gain: float, target: float) -> jax.Array:
+    """In strides."""
+    return jnp.clip(jnp.tanh(gain * (accuracy - target)) + jnp.tanh(gain * angle), 0, 2)
+
+
+def gain(
+    pool: Pool,
+    steps: int,
+    prompts: int,
+    *,
+    stride: float = 0.0,
+    width: float = 0.0,
+    sensitivity: float = 2.0,
+    target: float = 0.5,
+) -> Curriculum:
+    """GAIN-RL: a Gaussian window slides from prompts whose states point one way to the others.
+
+    `stride` and `width` are in ranks. At 0, one stride a step crosses the pool in the run, and
+    the width is two strides or one batch, whichever is more.
+    """
+    size = len(pool)
+    stride = stride or size / max(steps, 1)
+    width = width or max(2 * stride, prompts)
+    require_positive(stride=stride, width=width)
+    nothing = np.full(min(prompts, size), -1, np.int32)
+
+    def init() -> Window:
+        zero = jnp.float32(0)
+        return Window(jnp.arange(size), jnp.array(False), zero, jnp.asarray(nothing), zero)
+
+    def log_weights(state: Window) -> jax.Array:
+        return -jnp.square((jnp.arange(size) - state.centre) / width) / 2
+
+    def sample(state: Window, key: jax.Array, n: int) -> tuple[jax.Array, Window]:
+        return state.order[distinct_draws(key, log_weights(state), n)], state
+
+    def update(state: Window, feedback: Feedback) -> Window:
+        (rows,) = jnp.nonzero(feedback.leads, size=len(nothing), fill_value=-1)
+        accuracy = feedback.correct.sum() / jnp.maximum(feedback.valid.sum(), 1)
+        batch = jnp.where(rows >= 0, feedback.problem[rows], -1)
+        return state._replace(batch=batch, accuracy=accuracy)
+
+    def wanted(state: Window) -> jax.Array:
+        batch = jnp.pad(state.batch, (0, size - len(nothing)), constant_values=-1)
+        return jnp.where(state.ranked, batch, jnp.arange(size))
+
+    def hear(state: Window, problems: jax.Array, angles: jax.Array) -> Window:
+        def moved() -> Window:
+            move = window_move(
+                state.accuracy, angles.mean(where=problems >= 0), sensitivity, target
+            )
+            centre = jnp.minimum(state.centre + stride * move, size - 1)
+            return state._replace(centre=centre, batch=jnp.asarray(nothing))
+
+        def ranked() -> Window:
+            return state._replace(order=jnp.argsort(-angles), ranked=jnp.array(True))
+
+        return jax.lax.cond(state.ranked, moved, ranked)
+
+    def probabilities(state: Window) -> jax.Array:
+        return pool.by_source(jax.nn.softmax(log_weights(state)), state.order)
+
+    return Curriculum(init, sample, update, probabilities, Probe("angle", wanted, hear))

@@ -1,0 +1,109 @@
+"""Runs a comparison's arms, a seed at a time, at an equal budget and from one warm start."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from jaxrl import pieces
+from jaxrl.errors import JaxrlError
+from jaxrl.evaluation.comparison import Arm, Comparison, Member
+from jaxrl.rollouts import ROLLOUTS
+from jaxrl.runtime.monitors import say
+from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.training.budgets import seconds_of, tokens_of
+from jaxrl.training.defaults import run_defaults, stage_defaults
+from jaxrl.training.experiment import warm_stages
+from jaxrl.training.overrides import assign
+from jaxrl.training.run import execute
+from jaxrl.training.schema import plain, resolve, storable
+
+Entry = tuple[Arm, dict[str, Any], Member]
+
+
+def run_all(plan: Comparison, shard: int = 0, shards: int = 1) -> None:
+    """Every `shards`-th seed. Arms that are tuned wait until all of their trials have ended."""
+    trials = [(arm, n) for arm in plan.arms if arm.trials[1:] for n in range(len(arm.trials))]
+    for seed in plan.tuning_seeds[shard::shards]:
+        _run_seed(plan, seed, [(a, a.trials[n], plan.trial(a, n, seed)) for a, n in trials])
+    tuned = [plan.tuned(arm) for arm in plan.arms]
+    if not all(tuned):
+        say("Other shards are still tuning. Run this again when they have finished.")
+        return
+    for seed in plan.seeds[shard::shards]:
+        chosen = zip(plan.arms, filter(None, tuned), strict=True)
+        _run_seed(plan, seed, [(arm, best, plan.run(arm, seed)) for arm, (best, _) in chosen])
+
+
+def _run_seed(plan: Comparison, seed: int, entries: Sequence[Entry]) -> None:
+    """Unless an amount is given, the first run to finish sets it for the others."""
+    amount = plan.amount
+    for arm, settings, run in entries:
+        if not run.finished:
+            tuning = "".join(f", {key}={value}" for key, value in settings.items())
+            say(f"{arm.recipe}{tuning}, seed {seed}")
+            try:
+                _train(plan, _config(plan, arm, settings | {"seed": seed}, amount, run), run)
+            except Exception as error:  # Whatever one arm does, the others go on.
+                cause = str(error) if isinstance(error, JaxrlError) else repr(error)
+                say(f"{arm.recipe} failed on seed {seed}: {cause}")
+                run.close(cause)
+                continue
+        if not amount and plan.budget != "steps":
+            amount = sum(
+                map(tokens_of if plan.budget == "tokens" else seconds_of, run.read("metrics"))
+            )
+
+
+def _config(
+    plan: Comparison, arm: Arm, settings: dict[str, Any], amount: float, run: Member
+) -> Any:
+    config = plain(arm.config)
+    for key, value in settings.items():
+        assign(config, key, value)
+    if run.started:
+        config["budget"] = run.config()["budget"]
+    elif plan.budget != "steps":
+        config["budget"] = {plan.budget: amount}
+    elif amount:
+        config["steps"] = amount
+    return resolve(config)
+
+
+def _train(plan: Comparison, config: Any, run: Member) -> None:
+    if not run.started and (warm := _warm_start(plan, config)):
+        staged = RunFolder(run.path.with_name(f".{run.path.name}.tmp"))
+        for path in (staged.path, run.path):
+            shutil.rmtree(path, ignore_errors=True)
+        shutil.copytree(warm.path, staged.path)
+        staged.describe(storable(config), warm.fingerprints())
+        staged.path.rename(run.path)
+    if execute(config, run.path).metrics[-1].get("eval/accuracy") is None:
+        raise JaxrlError("It has no held-out accuracy. Give it problems that its reward scores.")
+    run.close()
+
+
+def _warm_start(plan: Comparison, config: Any) -> RunFolder | None:
+    """A run that has stopped before RL, and is the same for every config that begins like this."""
+    stages = plain(config.stages[: warm_stages(config)])
+    if not sum(stage["steps"] for stage in stages):
+        return None
+    defaults = run_defaults()
+    shared = {key: plain(config[key]) for key in defaults} | stage_defaults()
+    shared |= {"stages": stages, "phases": [], "budget": defaults["budget"]}
+    shared["eval"]["probes"], shared["rollout"]["max_new_tokens"] = (
+        {},
+        config.rollout.max_new_tokens,
+    )
+    # The reward matters to a warm start only if it checks traces or surveys problems.
+    methods = (pieces.build(stage["rollout"]["method"], ROLLOUTS) for stage in stages)
+    graded = any(pieces.traits(m).traces for m in methods) or any(s["subset"] for s in stages)
+    key = storable(
+        shared | {"log": None, "checkpoint": None} | ({} if graded else {"reward": None})
+    )
+    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]
+    folder = RunFolder(plan.path / "warm_starts" / f"seed_{config.seed}_{digest}")
+    if -1 not in folder.checkpoints.steps():
+        execute(shared, folder.path, until=-1)
+    return folder

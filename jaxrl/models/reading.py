@@ -1,0 +1,107 @@
+"""Whole contexts through a network, outside the learner: log-probabilities, states, gradients."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.batch import bucket
+from jaxrl.kernels.choice import Kernels
+from jaxrl.models.packing import Bundle, Shape, aligned, pack
+from jaxrl.models.scoring import Block, Policy, hidden_states
+from jaxrl.models.transformer import Params, Transformer
+from jaxrl.runtime import mesh as meshes
+
+Ids = Sequence[int]
+_PACK_TOKENS = 1024
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _logprobs(network: Transformer, params: Params, block: Block) -> jax.Array:
+    return meshes.whole(Policy(network)(params, {}, block)[0])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _states(network: Transformer, params: Params, block: Block) -> jax.Array:
+    return meshes.whole(hidden_states(network, params, block))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _gradient(network: Transformer, params: Params, block: Block, start: int, stop: int) -> Params:
+    def total(trained: Params) -> jax.Array:
+        logp = Policy(network)(trained, params, block)[0][0, 0]
+        places = jnp.arange(len(logp))
+        return logp.sum(where=(start <= places) & (places < stop))
+
+    return jax.grad(total)({"adapter": params["adapter"]} if "adapter" in params else params)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _up_to_last_mlp(network: Transformer, params: Params) -> Params:
+    """Weights whose output is the last MLP's input: that MLP is silenced."""
+    params = network.merged(params)
+    layers, outer = params["layers"], network.architecture.output_norms
+    norm = layers["pre_feedforward_layernorm" if outer else "post_attention_layernorm"]
+    silent = jax.tree.map(lambda x: x.at[-1].set(0), layers["mlp"]["down_proj"])
+    layers = layers | {"mlp": layers["mlp"] | {"down_proj": silent}}
+    return params | {"layers": layers, "norm": {"weight": norm["weight"][-1]}}
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """A network with its whole weights. It takes shapes of its own, and so the kernels' twins."""
+
+    network: Transformer
+    params: Params
+
+    def logprobs(self, contexts: Sequence[Ids]) -> list[np.ndarray]:
+        """The T - 1 next-token log-probabilities of each context of T > 1 tokens."""
+        found: list[Any] = [None] * len(contexts)
+        for block, numbers in self._blocks(contexts):
+            logp = np.asarray(self._run(_logprobs, block))
+            for at in zip(*np.nonzero(numbers >= 0), strict=True):
+                found[numbers[at]] = logp[at][: len(contexts[numbers[at]]) - 1].copy()
+        return found
+
+    def summaries(
+        self, contexts: Sequence[Ids], summary: Callable[[np.ndarray], Any]
+    ) -> np.ndarray:
+        """`summary` of each context's final hidden states, f32[T, width]."""
+        found: list[Any] = [None] * len(contexts)
+        for block, numbers in self._blocks([[*ids, 0] for ids in contexts]):
+            states = np.asarray(self._run(_states, block))
+            for shard, row in zip(*np.nonzero(numbers >= 0), strict=True):
+                number, start = numbers[shard, row], block.row_starts[shard, row]
+                found[number] = summary(states[shard, start:][: len(contexts[number])])
+        return np.array(found, np.float32)
+
+    def before_last_mlp(self) -> "Reader":
+        """A reader whose hidden states are the input of the last layer's MLP."""
+        return Reader(self.network, self._run(_up_to_last_mlp))
+
+    def gradient(self, prompt: Ids, completion: Ids) -> Params:
+        """Of the completion's summed log-probability, by the weights that are trained."""
+        ((block, _),) = self._blocks([[*prompt, *completion]])
+        return self._run(_gradient, block, len(prompt) - 1, len(prompt) + len(completion) - 1)
+
+    @property
+    def _mesh(self) -> Any:
+        return jax.tree.leaves(self.params)[0].sharding.mesh
+
+    def _run(self, program: Any, *inputs: Any) -> Any:
+        with jax.set_mesh(self._mesh):
+            placed = meshes.shard_rows(self._mesh, inputs)
+            return program(self.network.clone(kernels=Kernels()), self.params, *placed)
+
+    def _blocks(self, contexts: Sequence[Ids]) -> Iterator[tuple[Block, np.ndarray]]:
+        longest = aligned(bucket(max(map(len, contexts)) - 1), "cpu")
+        tokens = max(longest, _PACK_TOKENS) if contexts[1:] else longest
+        shape = Shape(tokens, tokens, 4 * tokens // longest if contexts[1:] else 1, 0, longest)
+        bundles = [Bundle((), {number: ids[:-1]}) for number, ids in enumerate(contexts)]
+        targets = {number: ids[1:] for number, ids in enumerate(contexts)}
+        for packed in pack(bundles, [shape], meshes.row_shards(self._mesh)):
+            yield Block.of(packed, targets)

@@ -1,0 +1,91 @@
+"""Rewards for answers that can be nearly right."""
+
+import itertools
+import json
+import math
+import re
+from typing import Any
+
+from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.rewards.text import given_answer
+from jaxrl.tasks.mazes import MOVES, turns
+
+_NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
+_INTERVAL = re.compile(rf"\[?\s*{_NUMBER}\s*(?:-|,|to)\s*{_NUMBER}\s*\]?")
+_MONTH = re.compile(r"(\d{1,4})-(0?[1-9]|1[0-2])")
+_OUTPUT = re.compile(r'"output"\s*:\s*("(?:[^"\\]|\\.)*")')
+
+
+def _numbers(pattern: re.Pattern[str], completion: str, answer: Any, example: str) -> list[Any]:
+    """Those of the completion, or None, and those of the answer."""
+    matches = [pattern.fullmatch(text) for text in (given_answer(completion), str(answer).strip())]
+    if not matches[1]:
+        raise JaxrlError(f"the answer {excerpt(answer)} is not like {example}")
+    return [match and [float(part) for part in match.groups()] for match in matches]
+
+
+def interval_iou(completion: str, answer: Any, *, format_reward: float = 0.1) -> dict[str, float]:
+    """The intersection of two intervals over their union, and a little for writing one."""
+    given, (start, end) = _numbers(_INTERVAL, completion, answer, "2-6")
+    overlap = 0.0
+    if given and given[1] > given[0]:
+        common = max(min(given[1], end) - max(given[0], start), 0)
+        overlap = common / (given[1] - given[0] + end - start - common)
+    return {
+        "reward": overlap + format_reward * bool(given),
+        "correct": overlap >= 0.5,
+        "iou": overlap,
+    }
+
+
+def month_distance(
+    completion: str,
+    answer: Any,
+    progress: float = 1.0,
+    difficulty: Any = 0,
+    *,
+    strict: float = 0.1,
+    lenient: float = 0.07,
+    format_reward: float = 0.05,
+) -> dict[str, float]:
+    """Time-R1: exp(-a * months of error). For hard problems, a grows over the run's last third."""
+    given, (year, month) = _numbers(_MONTH, completion, answer, "2024-07")
+    if not given:
+        return {"reward": 0.0, "correct": False}
+    hard = str(difficulty).lower() not in ("0", "0.0", "easy")
+    slope = lenient + (strict - lenient) * max(3 * progress - 2, 0) if hard else strict
+    error = abs(12 * (given[0] - year) + given[1] - month)
+    return {
+        "reward": math.exp(-slope * error) + format_reward,
+        "correct": error == 0,
+        "slope": slope,
+    }
+
+
+def maze_path(completion: str, answer: Any, *, count_turns: bool = False) -> dict[str, float]:
+    """Ariadne: 2 * moves * (turns + 1) for the path, or else its moves before the first mistake.
+
+    With `count_turns`, those are weighed by their turns too, as the authors' code means to.
+    """
+
+    def read(text: str) -> tuple[str, bool]:
+        words = re.findall(r"[A-Za-z]+|[^\sA-Za-z,]", text)
+        moves = [w if set(w) <= set(MOVES.values()) else MOVES.get(w.lower(), "") for w in words]
+        return "".join(moves), bool(moves) and all(moves)
+
+    (path, clean), (truth, _) = read(completion.rpartition("</think>")[2]), read(str(answer))
+    right = len(list(itertools.takewhile(bool, map(str.__eq__, path, truth))))
+    earned = right * (turns(path[:right]) + 1 if count_turns or path == truth else 1)
+    earned *= 2 if path == truth else 1
+    tags = sum(completion.count(tag) == 1 for tag in ("<think>", "</think>")) / 2
+    return {"reward": earned + 0.1 * clean + 0.1 * tags, "correct": path == truth, "path": earned}
+
+
+def composed_output(completion: str, answer: Any) -> dict[str, float]:
+    """1, 0, or -1 if there is neither a JSON field "output" nor a last step such as B:cba."""
+    try:
+        given = json.loads(_OUTPUT.findall(completion)[-1])
+    except (IndexError, ValueError):
+        step = re.fullmatch(r"[A-Z]:([a-z]*)", completion.strip().rpartition(";")[2])
+        given = step and step[1]
+    return {"reward": -1 if given is None else given == answer, "correct": given == answer}

@@ -1,0 +1,52 @@
+"""Rollouts that look at a first attempt, and then decide what to sample."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+
+from jaxrl.episode import Episode, Prompt
+from jaxrl.pieces import piece
+from jaxrl.rollouts.episodes import Actor, sample, worked_solution
+
+
+def first_tries(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
+    """A greedy episode for each prompt, which is not trained on."""
+    tries = actor.attempts(prompts, key, greedy=True)
+    return [dataclasses.replace(episode, spare=True) for (episode,) in tries]
+
+
+def greedy_failures(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
+    """SELF: groups for only those prompts that greedy decoding gets wrong."""
+    tries = first_tries(actor, prompts, key)
+    return tries + sample(actor, [e.prompt for e in tries if not e.verdict.correct], key)
+
+
+@piece(min_group=2)
+def guided_retries(
+    actor: Actor,
+    prompts: Sequence[Prompt],
+    key: jax.Array,
+    *,
+    share: float = 0.5,
+    template: str = "Here is a solution:\n{solution}\nNow solve it in your own way.\n{prompt}",
+) -> list[Episode]:
+    """EGSR: where a whole group fails, `share` of it is sampled again with a solution in view.
+
+    Those episodes are trained under the plain prompt, and keep the guided log-probabilities.
+    """
+    first, second = jax.random.split(key)
+    groups = actor.attempts(prompts, first)
+    failed = [group for group in groups if not any(episode.verdict.correct for episode in group)]
+    guided = []
+    for group in failed:
+        prompt = dataclasses.replace(group[0].prompt, copies=max(int(share * len(group)), 1))
+        fill = functools.partial(template.format, solution=worked_solution(prompt.problem))
+        guided.append(actor.reworded(prompt, lambda text, fill=fill: fill(prompt=text)))  # type: ignore[misc]
+    for episode in sample(actor, guided, second):
+        group = failed[episode.group]
+        replaced = next(old for old in group if not old.spare)
+        replaced.spare = True
+        group.append(dataclasses.replace(episode, prompt=replaced.prompt, group=replaced.group))
+    return [episode for group in groups for episode in group]

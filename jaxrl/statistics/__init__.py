@@ -1,0 +1,1 @@
+"""Statistics on plain arrays: over runs, and over the samples of problems."""

@@ -1,0 +1,130 @@
+"""Measures, for curricula: `function(survey, prompts, **settings) -> f32[prompts, ...]`."""
+
+import os.path
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import optax
+
+from jaxrl import pieces
+from jaxrl.curricula import Pool, Probe
+from jaxrl.episode import Prompt
+from jaxrl.rollouts.episodes import worked_solution
+from jaxrl.statistics.runs import quadratic_fit
+from jaxrl.surveys.survey import Survey, spread_over, tallies
+
+norm = jax.jit(optax.tree.norm)
+_VALIDATION_PROBLEMS = 500
+_CANDIDATE_MIXTURES = 10_000
+
+
+def solution_ids(survey: Survey, prompt: Prompt) -> list[int]:
+    decoding, text = survey.actor.decoding, worked_solution(prompt.problem)
+    ids = [*survey.actor.sampler.tokenizer.encode(text), *decoding.stop_ids[:1]]
+    return ids[: decoding.max_new_tokens]
+
+
+def mean_logprobs(
+    survey: Survey, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]
+) -> np.ndarray:
+    """Per token, of each completion after its prompt."""
+    found = survey.reader.logprobs([[*prompt, *completion] for prompt, completion in pairs])
+    return np.array(
+        [logp[len(pair[0]) - 1 :].mean() for logp, pair in zip(found, pairs, strict=True)]
+    )
+
+
+def pass_rate(survey: Survey, prompts: Sequence[Prompt]) -> np.ndarray:
+    return survey.pass_rates(prompts)
+
+
+def loss(survey: Survey, prompts: Sequence[Prompt]) -> np.ndarray:
+    """On each problem's solution."""
+    return -mean_logprobs(survey, [(p.ids, solution_ids(survey, p)) for p in prompts])
+
+
+def pilot_loss(survey: Survey, prompts: Sequence[Prompt], *, steps: int) -> np.ndarray:
+    return loss(survey.pilot(survey.draws(steps))[0], prompts)
+
+
+def features(survey: Survey, prompts: Sequence[Prompt], *, size: int) -> np.ndarray:
+    """A fixed random projection of each prompt's last hidden state and its mean one."""
+    states = survey.reader.summaries(
+        [p.ids for p in prompts], lambda h: np.append(h[-1], h.mean(0))
+    )
+    states /= np.maximum(np.linalg.norm(states, axis=-1, keepdims=True), 1e-9)
+    return states @ np.random.default_rng(0).standard_normal((states.shape[1], size))
+
+
+def concentration(states: np.ndarray, shared: int) -> float:
+    """The mean cosine within a question, plus that between it and the `shared` tokens before it."""
+    units = states / np.maximum(np.linalg.norm(states, axis=-1, keepdims=True), 1e-9)
+    question = units[shared:].mean(0)
+    return float(question @ question + (question @ units[:shared].mean(0) if shared else 0))
+
+
+def angle(survey: Survey, prompts: Sequence[Prompt]) -> np.ndarray:
+    """GAIN-RL's signal. The prefix is what the stage's prompts begin with in common."""
+    common = len(os.path.commonprefix([list(p.ids) for p in spread_over(survey.prompts, 256)]))
+    return survey.reader.before_last_mlp().summaries(
+        [prompt.ids for prompt in prompts], lambda h: concentration(h, min(common, len(h) - 1))
+    )
+
+
+def spread(right: np.ndarray, wrong: np.ndarray) -> float:
+    """CurES's deviation of a prompt's gradient, from the norms of its completions' gradients."""
+    if not (len(right) and len(wrong)):
+        return 0.0
+    p = len(right) / (len(right) + len(wrong))
+    second = p * (1 - p) * ((1 - p) * np.mean(right**2) + p * np.mean(wrong**2))
+    return float(np.sqrt(max(second - (p * (1 - p) * (right.mean() - wrong.mean())) ** 2, 0)))
+
+
+def gradient_spread(survey: Survey, prompts: Sequence[Prompt], *, count: int) -> np.ndarray:
+    """For each prompt: how many attempts were right, how many scored, and `spread`."""
+    groups, reader = survey.attempts(prompts, count), survey.reader
+    correct, scored = tallies(groups)
+    spreads = np.zeros(len(groups))
+    for number in np.flatnonzero((correct > 0) & (correct < scored)):
+        episodes = [episode for episode in groups[number] if episode.verdict.reward is not None]
+        norms = np.array([norm(reader.gradient(e.prompt.ids, e.ids)) for e in episodes])
+        right = np.array([episode.verdict.correct for episode in episodes])
+        spreads[number] = spread(norms[right], norms[~right])
+    return np.column_stack([correct, scored, spreads])
+
+
+def best_mixture(survey: Survey, prompts: Sequence[Prompt], *, steps: int) -> np.ndarray:
+    """Weights on the sources, from pilots on each alone, on all but each, and on all.
+
+    They are scored on training problems, so that nothing is chosen on the held-out ones.
+    """
+    pool, validation = (
+        Pool.of_prompts(survey.prompts),
+        spread_over(survey.prompts, _VALIDATION_PROBLEMS),
+    )
+    if len(alone := np.eye(len(pool.sources))) == 1:
+        return np.ones(1)
+    designs = np.vstack([alone, 1 - alone, np.ones(len(alone))])
+    designs = np.unique(designs / designs.sum(-1, keepdims=True), axis=0)
+    pilots = (survey.pilot(survey.draws(steps, (w / pool.sizes)[pool.arm]))[0] for w in designs)
+    scores = np.array([pilot.pass_rates(validation, greedy=True).mean() for pilot in pilots])
+    even = np.full(len(alone), 1 / len(alone))
+    candidates = np.vstack([even, survey.rng().dirichlet(np.ones(len(alone)), _CANDIDATE_MIXTURES)])
+    return candidates[quadratic_fit(designs, scores)(candidates).round(9).argmax()]
+
+
+MEASURES: pieces.Library = {
+    measure.__name__: measure
+    for measure in (pass_rate, loss, pilot_loss, features, angle, gradient_spread, best_mixture)
+}
+
+
+def measured(survey: Survey, probe: Probe, wanted: np.ndarray) -> np.ndarray:
+    """What a curriculum's probe asks for, with zeros for its padding."""
+    measure = pieces.resolve(probe.measure, MEASURES, "measure")
+    prompts = [survey.prompts[index] for index in wanted[wanted >= 0].tolist()]
+    found = np.asarray(measure(survey, prompts, **probe.settings), np.float32)
+    values = np.zeros((len(wanted), *found.shape[1:]), np.float32)
+    values[wanted >= 0] = found
+    return values

@@ -1,0 +1,163 @@
+"""Probes: `function(survey, **settings) -> metrics`, run at each evaluation.
+
+`problems` limits a probe to that many of the held-out problems. At 0 it takes them all.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxrl.episode import Episode, Prompt
+from jaxrl.errors import JaxrlError
+from jaxrl.pieces import piece
+from jaxrl.rewards.text import given_answer
+from jaxrl.statistics import samples
+from jaxrl.surveys.measures import mean_logprobs
+from jaxrl.surveys.survey import Survey, spread_over, tallies
+
+Metrics = dict[str, float]
+
+
+def with_intervals(prompts: Sequence[Prompt], named: Mapping[str, np.ndarray]) -> Metrics:
+    """The means of values for each problem, overall and by source, with `low/` and `high/`."""
+    sources = np.array([prompt.problem.source for prompt in prompts], object)
+    parts = {f"/{source}": sources == source for source in sorted(set(sources))}
+    line = {}
+    for name, values in named.items():
+        for suffix, rows in ({"": np.ones(len(sources), bool)} | parts).items():
+            if len(known := values[rows & np.isfinite(values)]):
+                line[name + suffix] = float(known.mean())
+                line[f"low/{name}{suffix}"], line[f"high/{name}{suffix}"] = samples.wilson(known)
+    return line
+
+
+def _scored(groups: Sequence[Sequence[Episode]]) -> list[list[Episode]]:
+    return [[e for e in group if e.verdict.reward is not None] for group in groups]
+
+
+def _voted(group: Sequence[Episode], accepted: Sequence[bool] = ()) -> float:
+    answers = [given_answer(episode.text) for episode in group]
+    return group[samples.vote(answers, accepted)].verdict.correct if group else np.nan
+
+
+def _curve(groups: Sequence[Sequence[Episode]], most: int) -> dict[str, np.ndarray]:
+    """pass@k for powers of 2. A problem with fewer than k scored samples is left out."""
+    if most < 1:
+        raise JaxrlError(f"A probe's k must be at least 1, not {most}.")
+    (correct, scored), curve = tallies(groups), {}
+    for k in sorted({most, *(2**power for power in range(most.bit_length()))}):
+        curve[f"pass@{k}"] = values = np.full(len(groups), np.nan)
+        values[scored >= k] = samples.pass_at_k(scored[scored >= k], correct[scored >= k], k)
+    return curve
+
+
+def sampled(survey: Survey, *, k: int = 16, problems: int = 0) -> Metrics:
+    """From k samples: their mean, which is pass@1, then pass@2, pass@4, ... and majority vote."""
+    prompts = spread_over(survey.heldout, problems)
+    groups = survey.attempts(prompts, k)
+    majority = np.array([_voted(group) for group in _scored(groups)], float)
+    return with_intervals(prompts, _curve(groups, k) | {"majority": majority})
+
+
+@piece(looks_back=True)
+def boundary(survey: Survey, *, k: int = 64, problems: int = 0) -> Metrics:
+    """pass@k before and after RL, and which problems came within reach or left it.
+
+    The hard set is what the starting model never solves. `hard/control` is what a second k
+    samples of that same model solve of it, by luck.
+    """
+    prompts = spread_over(survey.heldout, problems)
+    tries = {"before": survey.before.attempts(prompts, k), "after": survey.attempts(prompts, k)}
+    before, after = (tallies(groups)[0] > 0 for groups in tries.values())
+    at_once = np.array([group[0].verdict.correct for group in tries["after"]])
+    line = samples.boundary(before, after, at_once)
+    for when, groups in tries.items():
+        line |= {f"{when}/{name}": float(np.nanmean(x)) for name, x in _curve(groups, k).items()}
+    lucky = np.zeros(len(prompts), bool)
+    lucky[~before] = survey.before.pass_rates([prompts[n] for n in np.flatnonzero(~before)], k) > 0
+    return line | {
+        "efficiency_gap": line[f"before/pass@{k}"] - line["after/pass@1"],
+        "hard/problems": int((~before).sum()),
+        "hard/solved": samples.share(after, ~before),
+        "hard/control": samples.share(lucky, ~before),
+    }
+
+
+def self_verification(
+    survey: Survey,
+    *,
+    k: int = 8,
+    problems: int = 0,
+    template: str = "{prompt}\nProposed answer: {completion}\nIs it right? Say Yes or No.\n",
+    yes: str = "Yes",
+    no: str = "No",
+) -> Metrics:
+    """The policy judges its own k samples, by which reply it finds likelier, and those vote."""
+    groups = [g for g in _scored(survey.attempts(spread_over(survey.heldout, problems), k)) if g]
+    if not (episodes := [episode for group in groups for episode in group]):
+        return {}
+
+    def question(episode: Episode) -> Sequence[int]:
+        worded = lambda text: template.format(prompt=text, completion=episode.text)  # noqa: E731
+        return survey.actor.reworded(episode.prompt, worded).ids
+
+    questions, encode = list(map(question, episodes)), survey.actor.sampler.tokenizer.encode
+    for_yes, for_no = (
+        len(ids) * mean_logprobs(survey, [(asked, ids) for asked in questions])
+        for ids in (encode(yes), encode(no))
+    )
+    accepted, right = for_yes > for_no, np.array([e.verdict.correct for e in episodes])
+    verdicts = np.split(accepted, np.cumsum([len(group) for group in groups])[:-1])
+    on_sound, on_flawed = samples.share(accepted, right), samples.share(~accepted, ~right)
+    return {
+        "majority": float(np.mean([_voted(group) for group in groups])),
+        "reranked": float(
+            np.mean([_voted(g, v.tolist()) for g, v in zip(groups, verdicts, strict=True)])
+        ),
+        f"pass@{k}": float((tallies(groups)[0] > 0).mean()),
+        "precision": samples.share(right, accepted),
+        "judging": samples.harmonic_mean(on_sound, on_flawed),
+    }
+
+
+def assisted(survey: Survey, *, problems: int = 0, template: str = "{help}\n{prompt}") -> Metrics:
+    """What the `plan` and `facts` columns add to greedy accuracy, and accuracy on the `parts`."""
+    prompts, actor, line = spread_over(survey.heldout, problems), survey.actor, {}
+    bare = survey.pass_rates(prompts, greedy=True)
+
+    def helped(prompt: Prompt, name: str) -> Prompt:
+        given = prompt.problem.columns[name]
+        return actor.reworded(prompt, lambda text: template.format(help=given, prompt=text))
+
+    def part_of(prompt: Prompt, part: Mapping[str, str]) -> Prompt:
+        problem = dataclasses.replace(prompt.problem, answer=part["answer"])
+        return actor.reworded(
+            dataclasses.replace(prompt, problem=problem), lambda _: part["prompt"]
+        )
+
+    for name in ("plan", "facts"):
+        if rows := [n for n, prompt in enumerate(prompts) if prompt.problem.columns.get(name)]:
+            aided = survey.pass_rates([helped(prompts[n], name) for n in rows], greedy=True)
+            line[name] = float((aided - bare[rows]).mean())
+    chains = [[part_of(p, part) for part in p.problem.columns.get("parts") or ()] for p in prompts]
+    if chains := [chain for chain in chains if chain]:
+        solved = survey.pass_rates([part for chain in chains for part in chain], greedy=True)
+        by_chain = np.split(solved, np.cumsum([len(chain) for chain in chains])[:-1])
+        line |= {
+            "parts/each": solved.mean(),
+            "parts/all": float(np.mean([c.all() for c in by_chain])),
+        }
+    if not line:
+        raise JaxrlError("The probe `assisted` needs a plan, facts or parts column in the data.")
+    return line | {"bare": bare.mean()}
+
+
+def source_gap(survey: Survey, *, first: str = "familiar", second: str = "renamed") -> Metrics:
+    """Greedy accuracy on one source less that on another, such as the same problems reworded."""
+    rates = {}
+    for source in (first, second):
+        if not (prompts := [p for p in survey.heldout if p.problem.source == source]):
+            raise JaxrlError(f"The probe `source_gap` finds no held-out source '{source}'.")
+        rates[source] = survey.pass_rates(prompts, greedy=True).mean()
+    return {"gap": rates[first] - rates[second]}

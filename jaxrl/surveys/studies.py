@@ -1,0 +1,98 @@
+"""Probes that train pilots. All but `interference` run once, before RL."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrl.curricula import Pool
+from jaxrl.episode import Prompt
+from jaxrl.pieces import piece
+from jaxrl.statistics import runs, samples
+from jaxrl.surveys.measures import mean_logprobs
+from jaxrl.surveys.probes import Metrics
+from jaxrl.surveys.survey import Survey, spread_over
+
+
+def _by_source(survey: Survey, prompts: Sequence[Prompt]) -> dict[str, float]:
+    pool = Pool.of_prompts(prompts)
+    means = np.bincount(pool.arm, survey.pass_rates(prompts, greedy=True)) / pool.sizes
+    return dict(zip(pool.sources, means.tolist(), strict=True))
+
+
+def _length(steps: int, share: float) -> int:
+    return max(round(steps * share), 1)
+
+
+@piece(looks_back=True)
+def interference(survey: Survey, *, k: int = 4, problems: int = 64) -> Metrics:
+    """SELF: how the next update would move the starting model's completions of other problems."""
+    groups = survey.before.attempts(spread_over(survey.heldout, problems), k)
+    episodes = [episode for group in groups for episode in group]
+    pairs = [(episode.prompt.ids, episode.ids) for episode in episodes]
+    changes = mean_logprobs(survey.pilot(survey.draws(1))[0], pairs) - mean_logprobs(survey, pairs)
+    return samples.interference(changes, np.array([e.verdict.correct for e in episodes]))
+
+
+def cross_domain(survey: Survey, steps: int, *, share: float = 0.25, problems: int = 0) -> Metrics:
+    """The gain on each source from a pilot on each source, and on all, of `share` of the steps."""
+    if survey.step:
+        return {}
+    pool, prompts = Pool.of_prompts(survey.prompts), spread_over(survey.heldout, problems)
+    start, gains = _by_source(survey, prompts), {}
+    diets = {name: pool.arm == arm for arm, name in enumerate(pool.sources)}
+    for name, weights in (diets | {"all sources": 1 / pool.sizes[pool.arm]}).items():
+        after = _by_source(survey.pilot(survey.draws(_length(steps, share), weights))[0], prompts)
+        gains[name] = {source: after[source] - start[source] for source in start}
+    line = {f"gain/{i}/{j}": gain for i, row in gains.items() for j, gain in row.items()}
+    shared = [source for source in pool.sources if source in start]
+    matrix = np.array([[gains[i][j] for j in shared] for i in shared]).reshape(
+        len(shared), len(shared)
+    )
+    return line | {f"transfer/{j}": x for j, x in zip(shared, runs.transfer(matrix), strict=True)}
+
+
+def _aggregates(scores: np.ndarray) -> Metrics:
+    low, high = runs.interval(runs.iqm, scores, resamples=2000)
+    line = {"iqm": runs.iqm(scores), "mean": scores.mean(), "median": np.median(scores.mean(0))}
+    line["optimality_gap"] = runs.optimality_gap(scores)
+    return line if low is None or high is None else line | {"low": low, "high": high}
+
+
+def replicates(survey: Survey, steps: int, *, count: int = 5, share: float = 0.2) -> Metrics:
+    """Robust aggregates over `count` pilots, with each source as a task, and their gain on none."""
+    if survey.step:
+        return {}
+    pilots = (survey.pilot(survey.draws(_length(steps, share)))[0] for _ in range(count))
+    scores = np.array([list(_by_source(pilot, survey.heldout).values()) for pilot in pilots])
+    start = np.array([list(_by_source(survey, survey.heldout).values())])
+    line = _aggregates(scores) | {"improvement": float(runs.improvement(scores, start))}
+    return line | {
+        "normalized_iqm": float(runs.iqm(runs.normalized(np.vstack([scores, start]))[:-1]))
+    }
+
+
+def tuning(
+    survey: Survey,
+    steps: int,
+    *,
+    trials: int = 4,
+    tuning_runs: int = 2,
+    test_runs: int = 3,
+    reach: float = 10.0,
+    share: float = 0.1,
+) -> Metrics:
+    """Searches learning rates within a factor of `reach`, and tests the best on other pilots."""
+    if survey.step:
+        return {}
+
+    def scores(factor: float, count: int) -> list[float]:
+        pilots = (
+            survey.pilot(survey.draws(_length(steps, share)), factor)[0] for _ in range(count)
+        )
+        return [pilot.pass_rates(survey.heldout, greedy=True).mean() for pilot in pilots]
+
+    factors = reach ** survey.rng().uniform(-1, 1, trials)
+    best, tuned = runs.best_tuned([scores(factor, tuning_runs) for factor in factors])
+    tested = np.array(scores(factors[best], test_runs))[:, None]
+    found = {"rate_factor": factors[best], "tuned": tuned, "optimism": tuned - tested.mean()}
+    return _aggregates(tested) | found

@@ -1,0 +1,116 @@
+"""What a measure, a subset or a probe may do with the policy."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.episode import Episode, Prompt
+from jaxrl.errors import JaxrlError
+from jaxrl.models.reading import Reader
+from jaxrl.models.transformer import Params
+from jaxrl.rollouts.episodes import Actor
+
+_ROWS_AT_ONCE = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """The policy at one moment. Nothing that is done with it changes the run.
+
+    Attributes:
+        prompts: The stage's problems.
+        batch: How many of them a step takes.
+        origin: The weights from before RL, if they are known.
+        trainer: Runs a pilot, if there is a train state.
+        spent: The tokens of each thing that has been sampled. Its length keys the next one.
+    """
+
+    actor: Actor
+    prompts: Sequence[Prompt]
+    heldout: Sequence[Prompt]
+    key: jax.Array
+    step: int = 0
+    batch: int = 1
+    origin: Params | None = None
+    trainer: Callable[..., Any] | None = None
+    spent: list[int] = dataclasses.field(default_factory=list)
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.spent)
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.actor.sampler.network, self.actor.params)
+
+    @property
+    def before(self) -> "Survey":
+        """Of the policy as it was before RL."""
+        if self.origin is None:
+            raise JaxrlError(
+                "This probe compares two models. Name the other with --baseline=MODEL."
+            )
+        return self._of(self.origin)
+
+    def rng(self) -> np.random.Generator:
+        """Another one at each call."""
+        self.spent.append(0)
+        return np.random.default_rng([*np.asarray(jax.random.key_data(self.key)), len(self.spent)])
+
+    def attempts(
+        self, prompts: Sequence[Prompt], count: int = 0, greedy: bool = False
+    ) -> list[list[Episode]]:
+        """For each prompt, `count` graded episodes, or `rollout.group`, or one greedy one."""
+        size = max(_ROWS_AT_ONCE // (1 if greedy else count or self.actor.group), 1)
+        groups = []
+        for start in range(0, len(prompts), size):
+            key = jax.random.fold_in(self.key, len(self.spent))
+            found = self.actor.attempts(prompts[start : start + size], key, count, greedy)
+            self.spent.append(sum(episode.sampled for episode in itertools.chain(*found)))
+            groups += found
+        return groups
+
+    def pass_rates(
+        self, prompts: Sequence[Prompt], count: int = 0, greedy: bool = False
+    ) -> np.ndarray:
+        """Over the attempts that were scored, and 0 if none was."""
+        correct, scored = tallies(self.attempts(prompts, count, greedy))
+        return correct / np.maximum(scored, 1)
+
+    def pilot(
+        self, draws: np.ndarray, rate_factor: float = 1.0
+    ) -> tuple["Survey", list[list[Episode]]]:
+        """Trains a copy on each row of i32[steps, batch]. Gives its survey and the episodes."""
+        if self.trainer is None:
+            raise JaxrlError("This probe trains pilots, so it runs under `jaxrl train` alone.")
+        weights, history, tokens = self.trainer(draws, int(self.rng().integers(2**31)), rate_factor)
+        self.spent.append(tokens)
+        return self._of(weights), history
+
+    def draws(self, steps: int, weights: np.ndarray | None = None) -> np.ndarray:
+        """For a pilot: shuffled epochs or, given each problem's weight, draws with replacement."""
+        rng, size, total = self.rng(), len(self.prompts), steps * self.batch
+        if weights is not None:
+            return rng.choice(size, (steps, self.batch), p=weights / weights.sum())
+        epochs = [rng.permutation(size) for _ in range(-(-total // size))]
+        return np.concatenate(epochs)[:total].reshape(steps, self.batch)
+
+    def _of(self, params: Params) -> "Survey":
+        return dataclasses.replace(self, actor=dataclasses.replace(self.actor, params=params))
+
+
+def tallies(groups: Sequence[Sequence[Episode]]) -> tuple[np.ndarray, np.ndarray]:
+    """How many of each group's episodes are right, and how many were scored."""
+    correct = [sum(episode.verdict.correct for episode in group) for group in groups]
+    scored = [sum(episode.verdict.reward is not None for episode in group) for group in groups]
+    return np.array(correct, int), np.array(scored, int)
+
+
+def spread_over(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
+    """At most `count` of them, evenly spaced, so that every source keeps its share. At 0, all."""
+    count = min(count or len(prompts), len(prompts))
+    return [prompts[number * len(prompts) // count] for number in range(count)]

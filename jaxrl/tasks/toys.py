@@ -1,0 +1,91 @@
+"""Small text stand-ins for the domains of papers. `train` and `heldout` count per kind."""
+
+import dataclasses
+import random
+
+from jaxrl.problem import Problem, Task
+from jaxrl.tasks.digits import distinct_digits
+from jaxrl.tasks.esoteric import program_problem
+from jaxrl.tasks.generated import generated
+from jaxrl.tasks.knights_knaves import knights_knaves
+
+_GATES = {"and": "&", "or": "|", "xor": "^"}
+
+
+def dates(*, train: int = 600, heldout: int = 250, seed: int = 0) -> Task:
+    """The month that is some months before or after another. A hard one is in another year."""
+
+    def make(rng: random.Random, era: str) -> Problem:
+        month, offset = (
+            rng.randrange(12 * 2000, 12 * 2030),
+            rng.randint(1, 9) * (-1) ** (era == "past"),
+        )
+        start, end = (f"{m // 12}-{m % 12 + 1:02}" for m in (month, month + offset))
+        columns = {"era": era, "difficulty": int(start[:4] != end[:4])}
+        return Problem(f"{start}{offset:+}=", end, era, columns=columns)
+
+    return generated(make, ("past", "future"), train, heldout, seed)
+
+
+def timelines(*, train: int = 200, heldout: int = 170, seed: int = 0) -> Task:
+    """When x lasts, among other events: "1b 2x 3x 4c =" gives 2-4."""
+
+    def make(rng: random.Random, length: int) -> Problem:
+        start, end = sorted(rng.sample(range(1, length + 2), 2))
+        events = [
+            f"{t}{'x' if start <= t < end else rng.choice('abcdefg')} "
+            for t in range(1, length + 1)
+        ]
+        others = [event for event in events if "x" not in event]
+        return Problem(
+            "".join(events) + "=",
+            f"{start}-{end}",
+            f"events_{length}",
+            columns={"distractors": others},
+        )
+
+    return generated(make, (3, 4, 5), train, heldout, seed)
+
+
+def circuits(*, noise: float = 0.1, train: int = 400, heldout: int = 500, seed: int = 0) -> Task:
+    """Write an expression from its description. A share `noise` of those to train on is wrong."""
+
+    def make(rng: random.Random, _: None) -> Problem:
+        (outer, inner), (x, y, z) = rng.choices(list(_GATES), k=2), rng.sample("abcdefg", 3)
+        return Problem(
+            f"{x} {outer} {y} {inner} {z}=", f"{x}{_GATES[outer]}({y}{_GATES[inner]}{z})"
+        )
+
+    task, rng = generated(make, [None], train, heldout, seed), random.Random(seed)
+    wrong = [
+        dataclasses.replace(p, answer=f"~{p.answer}", source="misdescribed") for p in task.train
+    ]
+    return Task(
+        [w if rng.random() < noise else p for p, w in zip(task.train, wrong, strict=True)],
+        task.heldout,
+    )
+
+
+def domains(*, train: int = 100, heldout: int = 170, seed: int = 0) -> Task:
+    """Digits, tape programs and Knights and Knaves, as the domains maths, code and puzzles."""
+
+    def program(rng: random.Random, length: int) -> Problem | None:
+        problem = program_problem(rng, length)
+        return problem and dataclasses.replace(problem, prompt=f"{problem.prompt}=")
+
+    sizes = dict(train=train, heldout=heldout, seed=seed)
+    tasks = {
+        "maths": distinct_digits(shortest=4, longest=4, **sizes),
+        "code": generated(program, [6], **sizes),
+        "puzzles": knights_knaves(fewest=3, most=3, terse=True, **sizes),
+    }
+    return Task(
+        *(
+            [
+                dataclasses.replace(problem, source=name, columns={"domain": name})
+                for name, task in tasks.items()
+                for problem in getattr(task, side)
+            ]
+            for side in ("train", "heldout")
+        )
+    )

@@ -1,0 +1,99 @@
+"""The stage that a run is in: opening it, surveying its problems, and evaluating."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.surveys import Survey, probed
+from jaxrl.training import summaries
+from jaxrl.training.experiment import Experiment, answer_greedily
+from jaxrl.training.pilots import Pilots
+from jaxrl.training.pipeline import Pipeline, step_keys
+from jaxrl.training.stage import Stage, decoding_of
+from jaxrl.training.state import TrainState
+
+# In place of a round's number, so that these draw other random numbers than any round.
+_OPENING, _EVALUATING = 2**30, 2**30 + 1
+
+
+class Course:
+    """Attributes:
+    index: Of the stage that is open, or None before the first.
+    """
+
+    pipeline: Pipeline
+
+    def __init__(self, experiment: Experiment):
+        self._experiment, self._seed = experiment, experiment.config.seed
+        self.index: int | None = None
+
+    def initial_state(self) -> TrainState:
+        """Weights alone, for the first stage to open with."""
+        params, frozen = self._experiment.initial_params()
+        return TrainState(params, frozen, None, None, None, None, None, {}, None)
+
+    def enter(self, index: int, stage: Stage, stored: Mapping[str, Any] | None = None) -> None:
+        self.close()
+        self._pilots, span = Pilots(self._experiment, stage), self._experiment.spans[index]
+        pipeline = Pipeline(self._experiment, stage, span, self._seed, self._survey, stored)
+        self.index, self.pipeline = index, pipeline
+
+    def open(self, index: int, state: TrainState, step: int) -> tuple[TrainState, dict[str, Any]]:
+        """Begins a stage, on the problems that its subsets keep. Also returns what that cost."""
+        stage, started = self._experiment.stages[index], time.perf_counter()
+        state = stage.begin(state.params, state.frozen, state.origin)
+        self.enter(index, stage)
+        if not stage.subsets:
+            return state, {}
+        survey = self._survey(state, step, step_keys(self._seed, step, _OPENING)[0])
+        kept = np.arange(len(stage.prompts))
+        for key, subset in stage.subsets.items():
+            asked = [stage.prompts[number] for number in kept.tolist()]
+            kept = kept[np.asarray(subset(survey, asked), bool)]
+            if not len(kept):
+                self._experiment.note(
+                    f"Warning: {key} leaves stage {stage.name} no problem, so it trains on all."
+                )
+                break
+        else:
+            stage = stage.narrowed(kept.tolist())
+            self.enter(index, stage)
+        line = {"subset/kept": len(kept), "seconds/subset": time.perf_counter() - started}
+        return stage.restarted(state), line | (
+            {"tokens/sampled": survey.tokens} if survey.tokens else {}
+        )
+
+    def evaluate(self, state: TrainState, step: int) -> dict[str, float]:
+        """Greedy accuracy and the probes, within the limits at the config's top level."""
+        experiment = self._experiment
+        if not experiment.heldout:
+            return {}
+        survey = self._survey(state, step, step_keys(self._seed, step, _EVALUATING)[0], True)
+        rollout, stop_ids = experiment.config.rollout, experiment.model.tokenizer.stop_ids
+        actor = dataclasses.replace(survey.actor, decoding=decoding_of(rollout, stop_ids))
+        line = summaries.evaluation(answer_greedily(actor, experiment.heldout))
+        return line | probed(dataclasses.replace(survey, actor=actor), experiment.probes)
+
+    def close(self) -> None:
+        if self.index is not None:
+            self.pipeline.close()
+
+    def _survey(
+        self, state: TrainState, step: int, key: jax.Array, evaluating: bool = False
+    ) -> Survey:
+        experiment, stage = self._experiment, self.pipeline.stage
+        return Survey(
+            experiment.actor(stage, state.weights, step, evaluating),
+            stage.prompts,
+            experiment.heldout,
+            key,
+            step=step,
+            batch=stage.config.rollout.prompts,
+            origin=state.origin and state.frozen | state.origin,
+            trainer=functools.partial(self._pilots.run, state),
+        )
