@@ -1,9 +1,12 @@
 """Keeps the tests quick and off the network, and picks the slow ones that CI runs."""
 
+import gc
 import os
+import pathlib
 import random
 import shutil
 import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -21,6 +24,16 @@ _MOST_DEMOS = 6
 def optimized(monkeypatch):
     """Subprocesses compile as they do for users."""
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+
+
+@pytest.fixture(autouse=True)
+def _room_for_programs():
+    """Each compiled program holds memory maps, of which Linux gives a process 65,530."""
+    yield
+    maps = pathlib.Path("/proc/self/maps")
+    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
 
 
 def pytest_addoption(parser):

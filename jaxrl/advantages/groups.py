@@ -73,7 +73,7 @@ def by_turn(batch: Batch, *, turns: int = 8) -> jax.Array:
 
     def of_turn(turn: jax.Array) -> jax.Array:
         inside = batch.turn == turn
-        earned = {"outcome": batch.rewards["spans"].sum(-1, where=inside)}
+        earned = {"outcome": (inside * batch.rewards["spans"]).sum(-1)}
         return inside * grpo(dataclasses.replace(batch, rewards=earned))[:, None]
 
     chained = group_sum(batch, batch.turn.max(-1)) > 0

@@ -33,8 +33,10 @@ def folder_names(recipes: Sequence[str]) -> list[str]:
     """Safe as paths, and different even for two arms that are the same."""
     names: list[str] = []
     for number, recipe in enumerate(recipes):
-        name = re.sub(r"[^\w,=-]", "_", recipe, flags=re.ASCII)[:80]
-        name += f"-{hashlib.sha256(recipe.encode()).hexdigest()[:6]}" * (name != recipe or not name)
+        name = re.sub(r"[^\w,=.-]", "_", recipe, flags=re.ASCII)[:80]
+        name += f"-{hashlib.sha256(recipe.encode()).hexdigest()[:6]}" * (
+            name != recipe or not name.strip(".")
+        )
         repeats = list(recipes[:number]).count(recipe)
         names.append(f"{name}.{repeats + 1}" if repeats else name)
     return names

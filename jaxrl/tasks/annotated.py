@@ -61,14 +61,14 @@ def question_formats(*, train: int = 200, heldout: int = 60, seed: int = 0) -> T
 
 
 def digit_variants(*, train: int = 10, heldout: int = 25, seed: int = 0) -> Task:
-    """Families of seven: with more digits (s), with dots among them (v), as letters (c)."""
+    """Families of seven: with more to read (s), with dots among them (v), as letters (c)."""
 
     def variant(digits: str, name: str) -> Problem:
         factors = name.replace("base", "")
-        shown = used = digits if "s" in factors else digits[1:]
+        shown = digits + "+" + digits[:2] if "s" in factors else digits
         shown = shown.translate(str.maketrans("01234", "abcde")) if "c" in factors else shown
         shown = ".".join([shown[:2], shown[2:]]) if "v" in factors else shown
-        return Problem(f"{shown}=", _used(used), name, columns={"family": digits, "variant": name})
+        return Problem(f"{shown}=", _used(digits), name, columns={"family": digits, "variant": name})
 
     names = ("base", "s", "sv", "sc", "svc", "v", "c")
     return _expanded(lambda _, d, __: [variant(d, name) for name in names], train, heldout, seed)

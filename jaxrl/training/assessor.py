@@ -1,6 +1,5 @@
 """The jitted middle of a step: which problems to ask, and what their episodes are worth."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -51,28 +50,31 @@ class Assessor:
         self._mesh, self._curriculum, self._offline = mesh, curriculum, offline
         self._advantage, self._adjustments = advantage, adjustments
         self._shaping, self._gates = _stateful(shaping), _stateful(gates)
+        # Jitted for each instance, so that a process that trains many runs frees their programs.
+        self.init, self.wanted = jax.jit(self._init), jax.jit(self._wanted)
+        self.hear = jax.jit(self._hear)
+        self.choose, self.traced = (
+            jax.jit(self._choose, static_argnums=(2, 3)),
+            jax.jit(self._traced),
+        )
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def init(self) -> tuple[Any, dict[str, Any]]:
+    def _init(self) -> tuple[Any, dict[str, Any]]:
         """The curriculum's state, and that of the other pieces."""
         with blaming("curriculum"):
             curriculum = self._curriculum.init()
         memory = {key: piece.init() for key, piece in (self._shaping | self._gates).items()}
         return settled(self._mesh, (curriculum, memory))
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def wanted(self, curriculum: Any) -> jax.Array:
+    def _wanted(self, curriculum: Any) -> jax.Array:
         """The problems that the curriculum's probe asks to have measured."""
         assert self.probe
         return meshes.whole(self.probe.wanted(curriculum))
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def hear(self, curriculum: Any, problems: jax.Array, values: jax.Array) -> Any:
+    def _hear(self, curriculum: Any, problems: jax.Array, values: jax.Array) -> Any:
         assert self.probe
         return settled(self._mesh, self.probe.hear(curriculum, problems, values))
 
-    @functools.partial(jax.jit, static_argnums=(0, 3, 4))
-    def choose(self, state: Any, key: jax.Array, count: int, group: int) -> tuple[Choice, Any]:
+    def _choose(self, state: Any, key: jax.Array, count: int, group: int) -> tuple[Choice, Any]:
         curriculum = self._curriculum
         problems, after = curriculum.sample(state, key, count)
         chex.assert_shape(problems, (count,))
@@ -91,8 +93,7 @@ class Assessor:
         )
         return batch.updated(**jax.device_get(fields)), *states
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def traced(self, batch: Batch, curriculum: Any, memory: Any, done: Any) -> tuple[Any, ...]:
+    def _traced(self, batch: Batch, curriculum: Any, memory: Any, done: Any) -> tuple[Any, ...]:
         memory = dict(memory)
         for key, shaper in self._shaping.items():
             with blaming(key):

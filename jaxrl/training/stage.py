@@ -15,6 +15,7 @@ from jaxrl import pieces
 from jaxrl.batch import Batch, collate
 from jaxrl.curricula import Curriculum, Pool
 from jaxrl.episode import Episode, Prompt, Source, Span
+from jaxrl.errors import JaxrlError
 from jaxrl.models.scoring import Policy
 from jaxrl.models.transformer import Params
 from jaxrl.models.value import ValueNetwork
@@ -85,6 +86,7 @@ class Stage:
         if "value" in self.reads:
             loss = pieces.Bound(value_objective, loss=self._piece("critic.loss"))
             self.critic = self._learner(self._values, loss, "critic.optimizer")
+        self._begin = jax.jit(self._fresh, static_argnums=1)
         shapes = self.shapes()
         self._dry_run(shapes)
         self.resident = meshes.device_bytes(shapes)
@@ -121,7 +123,12 @@ class Stage:
     def limits(self, done: int, turns: int) -> tuple[int, int]:
         """The most new tokens, and the most of `turns` tool replies, after `done` steps."""
         tokens, replies = (min(float(schedule(done)), 1.0) + 1e-9 for schedule in self._limits)
-        return max(int(tokens * self.decoding.max_new_tokens), 1), max(int(replies * turns), 0)
+        if not (tokens > 1e-9 and replies > 0):
+            raise JaxrlError(
+                "The share that rollout.length_schedule gives must be above 0, and that of "
+                "rollout.turn_schedule 0 or more."
+            )
+        return max(int(tokens * self.decoding.max_new_tokens), 1), int(replies * turns)
 
     def begin(self, params: Params, frozen: Params, origin: Params | None = None) -> TrainState:
         """The state at the start of the stage. Only weights carry over from the one before."""
@@ -145,8 +152,7 @@ class Stage:
     def _refill_state(self) -> Any:
         return _settled(self._mesh, self.refill.init())
 
-    @functools.partial(jax.jit, static_argnums=(0, 2))
-    def _begin(self, params: Params, first: bool) -> TrainState:
+    def _fresh(self, params: Params, first: bool) -> TrainState:
         with blaming("optimizer or clip"):
             optimizer = self.learner.optimizer(self.config.optimizer.learning_rate).init(params)
         critic = None
@@ -207,7 +213,7 @@ class Stage:
     def lower_assess(self, state: TrainState, prompt: int) -> Any:
         batch = self._blank_batch(prompt, self.decoding.max_new_tokens)
         inputs = meshes.abstract_rows(self._mesh, batch), state.curriculum, state.memory, 0
-        return Assessor.traced.lower(self.assessor, *inputs)
+        return self.assessor.traced.lower(*inputs)
 
     def _blank_batch(self, prompt: int, tokens: int) -> Batch:
         asked = dataclasses.replace(self.prompts[0], ids=[0] * prompt)

@@ -1,0 +1,200 @@
+"""`jaxrl compare` and `jaxrl report`."""
+
+import html.parser
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from helpers import TINY, assert_same_run, tiny_config, write_lines
+
+import jaxrl
+from jaxrl.cli.main import main
+from jaxrl.evaluation.comparison import Arm, Comparison
+from jaxrl.evaluation.standings import remarks, standings
+from jaxrl.training.schema import plain
+
+HOSTILE = '</td><script>document.title="run"</script><img src=x onerror="document.title=1">$\\frac$'
+WARM = [plain(jaxrl.supervised_stage(steps=2, prompts=4, learning_rate=1e-2, max_new_tokens=6))]
+
+
+def broken(pool):
+    raise RuntimeError("no such luck")
+
+
+def compared(capsys, *words, code=0):
+    assert main(["compare", *map(str, words), "--json"]) == code
+    return json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
+@pytest.mark.slow
+def test_arms_get_equal_tokens_share_a_warm_start_and_outlive_a_failure(tmp_path, capsys):
+    workdir, failing = tmp_path / "all", f"grpo,curriculum={__file__}:broken"
+    arms = "grpo", failing, "dump,rollout.group=2"
+    flags = [f"--config={TINY}", *(f"--recipe={arm}" for arm in arms), f"--workdir={workdir}"]
+    flags += [f"--config.stages={json.dumps(WARM)}", "--config.steps=2", "--seeds=2"]
+    flags += ["--config.rollout.min_new_tokens=6"]
+    assert [row["seeds"] for row in compared(capsys, *flags, "--shard=1/2", code=1)] == [1, 0, 1]
+    done = workdir / "runs/grpo/seed_1/metrics.jsonl"
+    written = done.stat().st_mtime_ns
+
+    base, failed, small = compared(capsys, f"--workdir={workdir}", code=1)
+    assert done.stat().st_mtime_ns == written and len(list(workdir.glob("warm_starts/*"))) == 2
+    assert (base["seeds"], base["spent"], small["spent"]) == (2, 192, 192)
+    assert failed["verdict"] == "failed" and "no such luck" in failed["failed"]["0"]
+    assert small["verdict"] == "cannot tell" and small["low"] <= small["iqm"] <= small["high"]
+    assert "no such luck" in (workdir / "report.html").read_text()
+
+    alone = tiny_config("dump", stages=WARM, steps=4, rollout__group=2, rollout__min_new_tokens=6)
+    jaxrl.train(alone, tmp_path / "alone")
+    assert_same_run(tmp_path / "alone", next(workdir.glob("runs/dump*/seed_0")))
+    assert main(["compare", *flags, "--config.loss.kl.weight=0.5"]) == 2
+    assert "grpo: loss.kl.weight (was 0.04, now 0.5)" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_sweep_tunes_on_other_seeds(tmp_path):
+    def all_x(completion):
+        return completion.count("x") / 6
+
+    config = tiny_config("sft", reward=all_x, steps=12, eval__every=0)
+    problems = [jaxrl.Problem("y" * n, "x" * 6) for n in range(1, 8)]
+    config["task"] = lambda: jaxrl.Task(problems[2:], problems[:2])
+    sweep = {"optimizer.learning_rate": [0.0, 0.03]}
+    (row,) = jaxrl.compare(
+        config, ["sft"], tmp_path, seeds=1, budget="steps", sweep=sweep, tuning_seeds=1
+    )
+    assert row["settings"] == {"optimizer.learning_rate": 0.03} and (
+        row["iqm"],
+        row["optimism"],
+    ) == (1, 0)
+    assert (
+        sorted(path.name for path in tmp_path.glob("*/**/seed_*")) == ["seed_0"] + ["seed_1000"] * 2
+    )
+
+
+def written(path, scores):
+    """A finished comparison, where `scores[arm][seed]` is reached over two steps of 100 tokens."""
+    arms = [Arm(name, name, {}, [{}]) for name in scores]
+    plan = Comparison(path, arms, [*range(5)], [], "tokens", 0, 0.3).claim()
+    for arm in arms:
+        for seed, score in enumerate(scores[arm.recipe]):
+            (run := plan.run(arm, seed)).close()
+            lines = [
+                {"step": n, "eval/accuracy": score * n / 2, "tokens/sampled": 100 * bool(n)}
+                for n in range(3)
+            ]
+            write_lines(run.path / "metrics.jsonl", lines)
+    return plan
+
+
+def test_standings(tmp_path):
+    base = [0.1, 0.2, 0.3, 0.4, 0.9]
+    scores = dict(
+        base=base, ahead=[0.61, 0.7, 0.82, 0.88, 1.0], level=[0.2, 0.1, 0.4, 0.3, 0.9], late=[]
+    )
+    rows = standings(written(tmp_path, scores))
+    assert [row["verdict"] for row in rows] == ["baseline", "better", "cannot tell", "not run"]
+    assert [row["iqm"] for row in rows] == pytest.approx([0.3, 0.8, 0.3, None])
+    assert [row["improvement"] for row in rows[1:3]] == pytest.approx([21 / 25, 0.5])
+    assert [(row["to_target"], row["reached"]) for row in rows[:2]] == [(200, 3), (100, 5)]
+    assert "These seeds cannot tell level from base" in remarks(rows)[1]
+    assert len(jaxrl.plot_comparison(tmp_path).axes) == 12
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Give a --recipe for each arm"),
+        (["--recipe=grpo", "--recipe=dmup"], "Did you mean 'dump'"),
+        (["--recipe=grpo,rollout.gruop=2"], "Did you mean 'rollout.group'"),
+        (["--recipe=sft"], "--budget=steps"),
+        (["--recipe=grpo", "--budget=token"], "Did you mean 'tokens'"),
+        (
+            ["--recipe=grpo", "--sweep=optimizer.learning_rat=1,2"],
+            "Did you mean 'optimizer.learning_rate'",
+        ),
+        (["--recipe=grpo", "--sweep=rollout.group=2,many"], "must be a whole number"),
+        (["--recipe=grpo", "--shard=2/2"], "I must be below N"),
+        (["--recipe=grpo", "--seeds=0"], "--seeds must be"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(flags, message, tmp_path, capsys):
+    assert main(["compare", f"--config={TINY}", f"--workdir={tmp_path / 'new'}", *flags]) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "new").exists()
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def count(self, name):
+        return sum(tag == name for tag, _ in self.tags)
+
+    @property
+    def shown(self):
+        return [
+            a["data-outcome"] for _, a in self.tags if "data-outcome" in a and "hidden" not in a
+        ]
+
+
+@pytest.fixture
+def report(tmp_path):
+    (tmp_path / "run.json").write_text('{"format_version": 1, "fingerprints": {}}')
+    (tmp_path / "config.json").write_text(json.dumps({"name": HOSTILE}))
+    shares = {f"eval/accuracy/{HOSTILE}": 0.5, f"curriculum/prob/{HOSTILE}": 1, "eval/problems": 9}
+    write_lines(
+        tmp_path / "metrics.jsonl", [{"step": n, "eval/accuracy": 0.5, **shares} for n in range(3)]
+    )
+    sample = dict(
+        step=1, source=HOSTILE, prompt=HOSTILE, completion=HOSTILE, answer=HOSTILE, reward=0
+    )
+    tool = dict(
+        source="tool",
+        reward=1,
+        correct=True,
+        spans=[["policy", "call"], ["env", HOSTILE + "Reply"]],
+    )
+    chat = dict(prompt=[{"role": HOSTILE, "content": HOSTILE}], reward=None)
+    write_lines(tmp_path / "samples.jsonl", [sample, sample | tool, sample | chat])
+    assert main(["report", f"--workdir={tmp_path}"]) == 0
+    return tmp_path / "report.html"
+
+
+def test_users_text_stays_text_in_a_report(report):
+    page = Page(report.read_text())
+    assert (page.count("script"), page.count("img"), page.count("mark")) == (1, 0, 2)
+    assert HOSTILE + "Reply" in page.text and page.shown == ["unscored", "right", "wrong"]
+    links = [
+        value for _, a in page.tags for name, value in a.items() if name.endswith(("src", "href"))
+    ]
+    assert all(link.startswith("#") for link in links)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.parametrize(
+    ("filters", "shown"),
+    [
+        ("", ["unscored", "right", "wrong"]),
+        ("outcome=wrong", ["wrong"]),
+        ("text=reply&source=tool", ["right"]),
+    ],
+)
+def test_a_report_filters_in_a_browser(filters, shown, report, tmp_path):
+    quiet = "gpu quic background-networking component-update sync".split()  # noqa: SIM905
+    flags = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    words = ["chromium", *flags, "--dump-dom", f"{report.as_uri()}#{filters}"]
+    text = subprocess.run(words, capture_output=True, text=True, check=True, timeout=120).stdout
+    assert Page(text).shown == shown and f"<title>{tmp_path.name}</title>" in text

@@ -1,0 +1,262 @@
+"""The curricula beyond DUMP: worked examples, and what must hold for all of them."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import batch_of
+from numpy.testing import assert_allclose
+
+import jaxrl
+from jaxrl import pieces
+from jaxrl.advantages.groups import grpo
+from jaxrl.curricula import CURRICULA, Feedback, Pool, estimates, orders, pacing, regions, teachers
+from jaxrl.curricula.gaussians import best_mixture
+from jaxrl.curricula.history import History, proportional
+from jaxrl.curricula.ladder import VARIANTS
+
+KEY = jax.random.key(0)
+
+
+def pool_of(difficulties, sources=None):
+    return Pool.of(sources or ["a"] * len(difficulties), [{"difficulty": d} for d in difficulties])
+
+
+def build(name, pool, steps=10, prompts=4, **settings):
+    return pieces.build({"name": name, **settings}, CURRICULA, steps=steps, prompts=prompts)(pool)
+
+
+def heard(pool, problems, rates, step=0, valid=True):
+    """Groups of one completion, which stand for whole groups with these pass rates."""
+    problems, rates = jnp.asarray(problems), jnp.asarray(rates, jnp.float32)
+    arms, groups = jnp.asarray(pool.arm)[problems], jnp.arange(len(problems))
+    valid = jnp.full(len(problems), valid)
+    return Feedback(
+        problems, arms, groups, rates, 0 * rates, valid, rates > 0.5, rates, jnp.int32(step)
+    )
+
+
+def told(curriculum, state, values):
+    return curriculum.probe.hear(state, curriculum.probe.wanted(state), jnp.asarray(values))
+
+
+def taught(curriculum, pool, rate, steps, n=32):
+    """The problems of each step, from a learner whose pass rate is `rate(parameters, step)`."""
+
+    def step(state, number):
+        problems, state = curriculum.sample(state, jax.random.fold_in(KEY, number), n)
+        rates = rate(jnp.asarray(pool.parameters)[problems], number)
+        return curriculum.update(state, heard(pool, problems, rates, number)), problems
+
+    return jax.lax.scan(step, curriculum.init(), jnp.arange(steps))
+
+
+@pytest.mark.parametrize(
+    ("settings", "chances"),
+    [
+        ({}, [0.3858, 0.3640, 0.2502]),
+        (dict(temperature=0.4), [0.4538, 0.3925, 0.1537]),
+        (dict(decay_absent=False), [0.3655, 0.3449, 0.2895]),
+    ],
+)
+def test_sec(settings, chances):
+    pool, batch = Pool.of("abc"), batch_of([1, 1, 0, 0], [1, 0, 0, 0])
+    feedback = Feedback.of(batch.updated(columns={"advantage": grpo(batch)[:, None]}), pool)
+    curriculum = build("sec", pool, **settings)
+    values = curriculum.update(jnp.full(3, 0.4), feedback)
+    assert_allclose(values[:2], [0.6330, 0.5750], atol=1e-4)
+    assert_allclose(curriculum.probabilities(values), chances, atol=1e-4)
+
+
+def test_gains_window():
+    assert 500 * pacing.window_move(0.6, 0.3, 2.0, 0.5) == pytest.approx(367.2124, abs=1e-3)
+    pool = Pool.of("abcd")
+    curriculum = build("gain", pool, prompts=2, stride=1.0, width=1.0)
+    state = told(curriculum, curriculum.init(), [0.0, 1.0, 2.0, 3.0])
+    chances = curriculum.probabilities(state._replace(centre=jnp.float32(1)))
+    assert_allclose(chances, [0.0576, 0.2583, 0.4258, 0.2583], atol=1e-4)
+    state = curriculum.update(state, heard(pool, [3, 1], [1.0, 0.0]))
+    assert curriculum.probe.wanted(state).tolist() == [3, 1, -1, -1]
+    assert told(curriculum, state, [0.2, 0.4, 9, 9]).centre == pytest.approx(np.tanh(0.6))
+
+
+def test_learning_progress_is_against_the_nearest_earlier_task():
+    pool = pool_of([0, 1, 9, 10])
+    history = History.empty(8, pool).heard(pool, heard(pool, [0] + [3] * 5, [0.4] + [0.9] * 5))
+    assert not history.progress.any()
+    history = history.heard(pool, heard(pool, [1, 2], [0.7, 0.8]))
+    assert_allclose(history.progress[:2], [0.1, 0.3], atol=1e-6)
+    assert_allclose(proportional(jnp.array([0.3, 0.1, 0]), jnp.ones(3, bool)), [0.75, 0.25, 0])
+
+
+def test_aic_finds_three_clusters():
+    centres = np.array([[0.1, 0.1], [0.5, 0.9], [0.9, 0.2]])
+    points = np.repeat(centres, 80, 0) + np.random.default_rng(0).normal(0, 0.03, (240, 2))
+    mixture = jax.jit(best_mixture, static_argnums=(2, 3))(KEY, jnp.asarray(points), 2, 6)
+    nearest = np.square(np.asarray(mixture.means)[:, None] - centres).sum(-1).argmin(-1)
+    assert_allclose(np.bincount(nearest, mixture.weights), 1 / 3, atol=0.02)
+    assert jax.nn.logsumexp(mixture.joint(points), axis=0).mean() > 2.9  # 3.08 for the true one.
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("alp_gmm", {}), ("alp_gmm", dict(signal="covariance")), ("riac", dict(size=100))],
+)
+def test_teachers_find_the_only_region_that_improves(name, settings):
+    pool = pool_of([[x, y] for x in range(20) for y in range(5)])
+    rate = lambda points, step: (points[:, 0] < 0.3) * step / 40  # noqa: E731
+    _, problems = taught(build(name, pool, **settings), pool, rate, 40)
+    inside = pool.parameters[np.asarray(problems), 0] < 0.3
+    assert inside[:3].mean() < 0.45 and inside[-15:].mean() > 0.5
+
+
+def test_riacs_progress():
+    newest_first = jnp.array([0.8, 7.0, 0.5, 0.2, 0.1, 9.0])
+    members = jnp.array([1, 0, 1, 1, 1, 1], bool)
+    assert regions.progress(newest_first, members, 4) == pytest.approx(0.5)
+    assert regions.progress(newest_first, members, 2) == 0
+
+
+@pytest.mark.parametrize(("mean", "upper"), [(200, 1.1), (100, 1.0), (-5, 0.9)])
+def test_adr_moves_a_bound_by_its_queue(mean, upper):
+    pool = pool_of(np.arange(21) / 10)
+    curriculum = build("adr", pool, low=0.0, high=180.0, step=0.05)
+    state = curriculum.init()._replace(bounds=jnp.array([[0.0], [0.5]]))
+    waiting = curriculum.update(state, heard(pool, [10] * 9 + [4], [mean] * 10))
+    chex.assert_trees_all_equal(waiting.bounds, state.bounds)
+    state = curriculum.update(waiting, heard(pool, [10], [mean]))
+    assert 2 * state.bounds[1, 0] == pytest.approx(upper) and not state.tasks.any()
+
+
+def test_the_self_paced_teacher_moves_only_as_far_as_there_is_reward():
+    assert teachers.pull(2.0, 0.5, 0.05) == pytest.approx(0.2)
+    pool = pool_of(range(21))
+    curriculum = build("self_paced", pool, every=32)
+    means = [
+        taught(curriculum, pool, lambda x, _, r=reach: 1.0 * (x[:, 0] < r), 25)[0].gaussian[0, 0]
+        for reach in (-1, 0.4, 2)
+    ]
+    assert means[0] == 0 < means[1] < means[2] == pytest.approx(1, abs=0.05)
+
+
+def test_pcl_picks_values_near_a_half_and_learns_them():
+    values = jnp.array([0.1, 0.45, 0.9, 0.6])
+    chosen = estimates.nearest_target(values, 0.5, 2)
+    loss = estimates.value_loss(values[chosen], jnp.array([0.25, 0.75]), jnp.ones(2, bool))
+    assert chosen.tolist() == [1, 3] and loss == pytest.approx(0.0625)
+
+    pool, rates = pool_of(range(3)), jnp.array([0.0, 0.5, 1.0])
+    curriculum = build("pcl", pool, features=3, candidates=8, learning_rate=0.05)
+
+    def step(state, key):
+        state = told(curriculum, state, jnp.eye(3)[curriculum.probe.wanted(state)])
+        problems, state = curriculum.sample(state, key, 4)
+        return curriculum.update(state, heard(pool, problems, rates[problems])), problems
+
+    problems = jax.lax.scan(step, curriculum.init(), jax.random.split(KEY, 60))[1]
+    assert (problems[-20:] == 1).mean() > 0.9
+
+
+def test_cures():
+    logits = estimates.uncertainty_logits(jnp.array([0, 1, 2, 4]), jnp.full(4, 4), 0.1)
+    assert_allclose(jax.nn.softmax(logits), [0.1211, 0.3251, 0.4327, 0.1211], atol=1e-4)
+    assert estimates.shared_out(jnp.array([0.75, 0.7578, 0]), 16).tolist() == [8, 8, 0]
+    assert estimates.shared_out(jnp.zeros(4), 16).tolist() == [4] * 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "rates", "chances"),
+    [
+        ({}, [0, 0.5, 0.9], [0.0331, 0.6954, 0.2715]),
+        (dict(prefer="hard", floor=1 / 16), [0.5, 0.25, 0], [0.0909, 0.1818, 0.7273]),
+    ],
+)
+def test_tiers(settings, rates, chances):
+    pool = Pool.of("abc")
+    curriculum = build("tiers", pool, **settings)
+    state = told(curriculum, curriculum.init(), rates)
+    assert_allclose(curriculum.probabilities(state), chances, atol=1e-4)
+    assert curriculum.update(state, heard(pool, [1], [1.0])).rate[1] == (rates[1] + 1) / 2
+
+
+def test_adcl_sorts_only_the_chunk_that_comes_next():
+    curriculum = build("adcl", pool_of(range(6)), steps=2, prompts=3, chunks=2)
+    first, state = curriculum.sample(
+        told(curriculum, curriculum.init(), [0.3, 0.2, 0.1, 1, 0.8, 0.9]), KEY, 3
+    )
+    assert first.tolist() == [3, 5, 4]
+    assert curriculum.probe.wanted(state).tolist() == [-1, -1, -1, 0, 1, 2]
+    state = told(curriculum, state, [0, 0, 0, 0.25, 0.75, 0.5])
+    assert state.order.tolist() == [3, 5, 4, 1, 2, 0] and curriculum.probe.wanted(state).max() < 0
+
+
+def test_cyclical_epochs():
+    assert np.resize(orders.cycle(0.25, 1, 0.5), 7).tolist() == [0.25, 0.5, 1, 0.5, 0.25, 0.5, 1]
+    curriculum = build("cyclical", pool_of(range(3)))
+    state = told(curriculum, curriculum.init(), [0.5, 1, 2])
+    firsts = jax.vmap(lambda key: curriculum.sample(state, key, 1)[0][0])(
+        jax.random.split(KEY, 20_000)
+    )
+    assert_allclose(np.bincount(firsts) / 20_000, [0.5714, 0.2857, 0.1429], atol=0.01)
+    pool = pool_of(range(8))
+    problems = taught(build("cyclical", pool), pool, lambda x, _: x[:, 0], 9, n=2)[1].ravel()
+    assert [len(set(part.tolist())) for part in np.split(problems, [2, 6, 14])] == [2, 4, 8, 4]
+
+
+def test_paces():
+    found = [pacing.quantile(name, jnp.float32(0.25), 0.1, 1.0) for name in pacing.PACES]
+    assert_allclose(found, [0.3250, 0.1563, 0.5500, 0.1000, 0.1005, 0.8752], atol=1e-4)
+    pool = pool_of(range(101))
+    problems = taught(
+        build("pacing", pool, start=0.0, end=1.0), pool, lambda x, _: x[:, 0], 11, 2000
+    )[1]
+    assert_allclose(problems.max(-1), 10 + 9 * np.arange(11), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [("blocked_curriculum", "a1 a2 a3 b1 b2 b3"), ("interleaved_curriculum", "a1 b1 a2 b2 a3 b3")],
+)
+def test_data_orders(order, expected):
+    names = ["b2", "a3", "a1", "b3", "b1", "a2"]
+    pool = pool_of([f"Level {name[1]}" for name in names], [name[0] for name in names])
+    curriculum = build("data_order", pool, order=order)
+    assert " ".join(names[n] for n in curriculum.sample(curriculum.init(), KEY, 6)[0]) == expected
+
+
+def test_the_ladder_takes_a_detour_after_a_failure():
+    pool = Pool.of(VARIANTS, [dict(family="f", variant=name) for name in VARIANTS])
+    curriculum, asked = build("ladder", pool), []
+    state = curriculum.init()
+    for rate in (0, 1, 1, 0, 1, 1, 0, 0, 1, 1, 1):
+        problems, state = curriculum.sample(state, KEY, 1)
+        asked.append(VARIANTS[problems[0]])
+        state = curriculum.update(state, heard(pool, problems, [rate]))
+    assert " ".join(asked) == "base base s sv v sv sc c sc svc svc"
+
+
+@pytest.mark.parametrize("name", CURRICULA)
+def test_one_source_few_problems_and_no_signal_are_harmless(name):
+    pool = Pool.of("aaa", [dict(difficulty=1, family=0)] * 3)
+    small = dict(alp_gmm=dict(every=8, most=2), self_paced=dict(every=8), riac=dict(size=8))
+    curriculum = build(name, pool, prompts=8, **small.get(name, {}))
+
+    def step(state, number):
+        problems, state = curriculum.sample(state, jax.random.fold_in(KEY, number), 8)
+        feedback = heard(pool, problems, jnp.zeros(8), number, valid=number % 2 == 1)
+        return curriculum.update(state, feedback), problems
+
+    state, problems = jax.lax.scan(step, curriculum.init(), jnp.arange(8))
+    assert problems.min() >= 0 and problems.max() < 3
+    chex.assert_tree_all_finite(state)
+
+
+def test_difficulty_comes_from_a_column_or_from_length():
+    assert pool_of(["easy", "hard", "medium"]).difficulty.tolist() == [0, 1, 0.5]
+    assert dataclasses.replace(Pool.of("aaa"), lengths=[9, 5, 7]).difficulty.tolist() == [1, 0, 0.5]
+    for odd in ("tricky", None, [1, 2], float("nan")):
+        with pytest.raises(jaxrl.JaxrlError, match="The column 'difficulty' has"):
+            _ = pool_of([1, odd]).parameters
