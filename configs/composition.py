@@ -25,5 +25,5 @@ def get_config() -> ConfigDict:
     skills.schedule = dict(name="cosine", warmup=20)
     config.subset = dict(level=dict(name="where", values="level_2"))
     config.rollout.max_new_tokens = 18
-    config.eval.every = 50
+    config.steps, config.eval.every = 150, 50
     return config

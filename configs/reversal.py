@@ -8,7 +8,7 @@ import jaxrl
 def get_config() -> ConfigDict:
     config = jaxrl.load_config("quickstart")
     config.task = dict(name="reverse_digits")
-    config.stages[0].steps = 130
+    config.stages[0].steps, config.steps = 170, 200
     config.eval.every = 50
     config.checkpoint.every = 0
     return config

@@ -45,7 +45,9 @@ def test_a_users_curriculum_resumes_with_no_code_for_it(tmp_path):
     config = tiny_config(curriculum=f"{__file__}:least_solved", reward=coin, steps=4)
     resumed_often(config, tmp_path)
     right = [int(x["answer"]) for x in read_lines(tmp_path / "parts/samples.jsonl") if x["correct"]]
-    assert jaxrl.train(config, tmp_path / "parts").state.curriculum.tolist() == [*np.bincount(right, minlength=10)]
+    assert jaxrl.train(config, tmp_path / "parts").state.curriculum.tolist() == [
+        *np.bincount(right, minlength=10)
+    ]
 
 
 @pytest.mark.slow

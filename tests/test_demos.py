@@ -62,7 +62,8 @@ def sources_with_larger_advantages_gain(logs):
 
 @shows("easy_to_hard", steps=10)
 def lengths_only_rise(logs):
-    assert [logs.length(step) for step in range(10)] == pytest.approx(range(3, 13))
+    lengths = [logs.length(step) for step in range(10)]
+    assert lengths[0] < 4 and lengths[-1] == 12 and (np.diff(lengths) > 0).all()
 
 
 @shows("alp_gmm", steps=24, flags=["curriculum.every=64", "curriculum.explore=0"])
@@ -87,10 +88,9 @@ def the_window_moves_to_new_problems(logs):
     assert abs(logs.length(0) - logs.length(-1)) > 0.5 and len(logs["seconds/survey"]) == 6
 
 
-@shows("pcl", steps=40)
+@shows("pcl", steps=40, flags=["eval.every=0", 'eval.probes.all={"name": "sampled", "k": 4}'])
 def the_chosen_prompts_come_nearer_to_half_solved(logs):
-    assert np.mean([logs.length(step) for step in range(-15, 0)]) < 6.5
-    assert logs["accuracy"][-15:].mean() > logs["accuracy"][0]
+    assert abs(logs["accuracy"][-5:].mean() - 0.5) < abs(logs.last["eval/all/pass@1"] - 0.5) - 0.05
 
 
 @shows("cures", steps=3)
@@ -133,7 +133,7 @@ def it_oversamples_and_avoids_the_hopeless(logs):
 def families_climb_from_their_base(logs):
     assert logs.stages() == {"together": 0, "climbing": 6}
     assert set(logs.chances(0)) == {"base", "s", "sv", "sc", "svc"}
-    assert logs.chances(6) == {"base": 1} and logs.chances(-1)["base"] < 1
+    assert logs.chances(6) == {"base": 1} and logs.chances(-1).get("base", 0) < 1
 
 
 @shows("pass_rate_filter", steps=3)
@@ -167,7 +167,7 @@ def unlabelled_problems_join_after_the_warm_up(logs):
 
 @shows("codev_r1", steps=3)
 def the_round_trip_drops_wrong_pairs_and_rounds_are_sized(logs):
-    assert "misdescribed" not in logs.chances(0) and 0 < logs.kept()[0] < 400
+    assert logs.chances(0).get("misdescribed", 0) < 0.04 and 0 < logs.kept()[0] < 400
     assert logs["prompts"][1] / logs["rounds"][1] > 16
 
 

@@ -1,8 +1,13 @@
+import json
+
 import pytest
-from helpers import tiny_config
+from helpers import ROOT, tiny_config
 
 import jaxrl
-from jaxrl.training.schema import flatten, plain, resolve
+from jaxrl.pieces import load_module
+from jaxrl.recipes import RECIPES
+from jaxrl.recipes.catalogue import CATALOGUE
+from jaxrl.training.schema import flatten, plain, resolve, storable
 
 
 def only_long_prompts_vary(completion, source):
@@ -65,3 +70,19 @@ def test_recipes_compose_in_any_order_or_are_refused_by_name():
     for pair in ("grpo,rloo", "dapo,dr_grpo", "sft,dump"):
         with pytest.raises(jaxrl.JaxrlError, match=pair.replace(",", " and ") + " conflict"):
             jaxrl.load_config("dataset", pair)
+
+
+def test_the_page_of_papers_is_current():
+    generator = load_module(str(ROOT / "scripts/docs/papers.py"))
+    assert generator.PAGE.read_text() == generator.page(), "run python scripts/docs/papers.py"
+    assert sorted(CATALOGUE) == list(range(1, 268))
+
+
+def test_every_demo_resolves():
+    for name in RECIPES:
+        config = resolve(jaxrl.load_config("demo", name))
+        assert resolve(json.loads(json.dumps(storable(config)))) == config
+
+
+def test_orders_of_data_combine_with_sft():
+    assert resolve(jaxrl.load_config("dataset", "sft,easy_to_hard")).curriculum.name == "data_order"

@@ -54,9 +54,12 @@ def load_config(name: str | os.PathLike[str], recipe: str | Sequence[str] = ()) 
 
 
 def _demo(recipes: Sequence[Recipe]) -> dict[str, Any]:
-    """The quickstart suits any recipe that has no demo of its own."""
-    special = (entry for entry in recipes if entry.demo != "quickstart" or entry.demo_settings)
-    if (entry := next(special, None)) is None:
+    """That of the recipe which is most particular about its task."""
+
+    def particularity(entry: Recipe) -> tuple[int, ...]:
+        return entry.demo != "quickstart", len(entry.demo_settings), len(entry.needs)
+
+    if (entry := max(recipes, key=particularity, default=None)) is None:
         return plain(load_config("quickstart"))
     config = plain(load_config(entry.demo))
     for key, value in entry.demo_settings.items():

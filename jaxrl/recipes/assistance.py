@@ -10,7 +10,7 @@ from jaxrl.recipes.base import Settings, paper
 @paper(
     136,
     needs=("solutions",),
-    demo_settings=demos.SMALL,
+    demo_settings=demos.GRADED,
     departs="From secondary accounts. Four chunks and half a group of guided episodes are our "
     "choices. Their importance ratio is truncated at 2, and not clipped.",
 )

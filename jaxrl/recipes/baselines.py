@@ -7,7 +7,10 @@ from jaxrl.recipes.base import Settings, recipe
 from jaxrl.training.defaults import supervised_settings
 
 
-@recipe("DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language Models")
+@recipe(
+    "DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language Models",
+    departs="The defaults already are this, with a token mean and no KL.",
+)
 def grpo(config: Mapping[str, Any]) -> Settings:
     """Rewards standardized within each group. The baseline."""
     return {"advantage": dict(name="grpo")}
@@ -23,7 +26,10 @@ def dr_grpo(config: Mapping[str, Any]) -> Settings:
     }
 
 
-@recipe("DAPO: An Open-Source LLM Reinforcement Learning System at Scale")
+@recipe(
+    "DAPO: An Open-Source LLM Reinforcement Learning System at Scale",
+    departs="The penalty's buffer is a fifth of `rollout.max_new_tokens`.",
+)
 def dapo(config: Mapping[str, Any]) -> Settings:
     """A higher upper clip, dynamic sampling, a soft length penalty and a token mean."""
     return {
@@ -38,7 +44,8 @@ def dapo(config: Mapping[str, Any]) -> Settings:
 
 @recipe(
     "Back to Basics: Revisiting REINFORCE Style Optimization "
-    "for Learning from Human Feedback in LLMs"
+    "for Learning from Human Feedback in LLMs",
+    departs="It feeds the token-level surrogate, as in verl.",
 )
 def rloo(config: Mapping[str, Any]) -> Settings:
     """Each reward less the mean of the others in its group."""

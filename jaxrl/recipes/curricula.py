@@ -18,7 +18,12 @@ def dump(config: Mapping[str, Any]) -> Settings:
     return {"curriculum": dict(name="dump")}
 
 
-@paper(128, status="shown", departs="A source's problems are drawn with replacement, not queued.")
+@paper(
+    128,
+    demo_settings=demos.GRADED,
+    status="shown",
+    departs="A source's problems are drawn with replacement, not queued.",
+)
 def sec(config: Mapping[str, Any]) -> Settings:
     """A softmax over each source's moving average of absolute advantage."""
     return {"curriculum": dict(name="sec")}
@@ -32,6 +37,7 @@ def easy_to_hard(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     124,
+    demo_settings=demos.WARM,
     status="shown",
     departs="A task is one group, and is the problem nearest to the drawn point. The nearest "
     "earlier task is sought among the last 2,048. `--config.curriculum=riac` is its baseline.",
@@ -43,6 +49,7 @@ def alp_gmm(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     125,
+    demo_settings=demos.WARM,
     departs="Its other teachers are the curricula `alp_gmm` (Covar-GMM with `signal=covariance`), "
     "`riac` and `self_paced`, whose defaults are ours, for pass rates. GoalGAN and Setter-Solver "
     "are not built.",
@@ -65,6 +72,7 @@ def gain_rl(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     127,
+    demo_settings=demos.GRADED,
     departs="From a secondary account. The value model is a linear head on the policy's hidden "
     "states, and not a second language model.",
 )
@@ -75,6 +83,7 @@ def pcl(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     152,
+    demo_settings=demos.WARM,
     departs="Samples as the paper says, where the code is nearly uniform. The allocation uses "
     "gradient norms, as the code does, but of all trained weights.",
 )
@@ -108,7 +117,7 @@ def cyclical(config: Mapping[str, Any]) -> Settings:
 @paper(
     156,
     suits=("sft",),
-    demo_settings=demos.SUPERVISED | {"task": dict(name="domains")},
+    demo_settings=demos.SUPERVISED | {"task": dict(name="domains"), "stages[0].steps": 20},
     departs="`curriculum.order` gives its other five orders. Categories are the sources.",
 )
 def human_order(config: Mapping[str, Any]) -> Settings:
@@ -132,7 +141,7 @@ def climb(config: Mapping[str, Any]) -> Settings:
 @paper(
     133,
     status="text only",
-    demo_settings=demos.SMALL,
+    demo_settings=demos.GRADED,
     departs="Our reading of the abstract. The supervised stage is the config's warm start.",
 )
 def sari(config: Mapping[str, Any]) -> Settings:
@@ -143,7 +152,7 @@ def sari(config: Mapping[str, Any]) -> Settings:
 @paper(
     119,
     status="text only",
-    demo_settings=demos.SMALL,
+    demo_settings=demos.GRADED,
     departs="The paper gives no formula for its tiers, nor the decay of its estimate. Those are "
     "ours.",
 )
@@ -161,7 +170,7 @@ def glm_thinking(config: Mapping[str, Any]) -> Settings:
     151,
     status="text only",
     needs=("family and variant columns",),
-    demo_settings=demos.on_task("digit_variants", 60),
+    demo_settings=demos.on_task("digit_variants", 40),
     departs="From a secondary account. A rung is passed at a pass rate of one half.",
 )
 def we_math(config: Mapping[str, Any]) -> Settings:

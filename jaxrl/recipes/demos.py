@@ -6,9 +6,16 @@ from jaxrl.recipes.base import Settings
 from jaxrl.tasks.annotated import TAGS
 from jaxrl.training.defaults import supervised_settings
 
+# Long enough a warm start that samples, and not only greedy answers, are often right.
+WARM: Settings = {"stages[0].steps": 36}
 # Few enough problems that all of them can be surveyed, or seen several times.
-SMALL: Settings = {"task": dict(name="distinct_digits", train=40, heldout=50)}
-SUPERVISED: Settings = SMALL | supervised_settings() | {"optimizer.learning_rate": 1e-3}
+SMALL: Settings = WARM | {"task": dict(name="distinct_digits", train=40, heldout=50)}
+# Reversing digits, where short strings are solved and long ones are not.
+GRADED: Settings = {
+    "task": dict(name="reverse_digits", train=40, heldout=50),
+    "stages[0].steps": 170,
+}
+SUPERVISED: Settings = GRADED | supervised_settings() | {"optimizer.learning_rate": 1e-3}
 TAGGED: Settings = {"model.builtin.words": TAGS}
 
 
@@ -24,7 +31,5 @@ def on_task(name: str, warm_start: int, reward: str = "exact_match", **settings:
 DOMAINS = on_task("domains", 80)
 FORMATS = on_task("question_formats", 40)
 MAZES = on_task("mazes", 100, "maze_path", size=3, longest=6, terse=True, train=1500, heldout=510)
-STEPS = (
-    on_task("digit_steps", 100) | TAGGED | {"subset.digits": dict(name="where", values="digits")}
-)
-TIMELINES = on_task("timelines", 60, "interval_iou")
+STEPS = on_task("digit_steps", 70) | TAGGED | {"subset.digits": dict(name="where", values="digits")}
+TIMELINES = on_task("timelines", 24, "interval_iou")

@@ -12,19 +12,28 @@ _HISTORY = (
 _DYNAMIC_SAMPLING = {"selection.gates.mixed": dict(name="mixed_outcomes"), "selection.rounds": 10}
 
 
-@paper(147, status="shown", departs="From a secondary account. It gives up after 10 rounds.")
+@paper(
+    147,
+    demo_settings=demos.WARM,
+    status="shown",
+    departs="From a secondary account. It gives up after 10 rounds.",
+)
 def pass_rate_filter(config: Mapping[str, Any]) -> Settings:
     """Fills each batch with groups whose pass rate is from 0.3 to 0.7."""
     return {"selection.gates.band": dict(name="pass_rate_band"), "selection.rounds": 10}
 
 
-@paper(5, departs=_HISTORY + " Scores use pass rates, as the authors' code does.")
+@paper(
+    5,
+    demo_settings=demos.WARM,
+    departs=_HISTORY + " Scores use pass rates, as the authors' code does.",
+)
 def limr(config: Mapping[str, Any]) -> Settings:
     """Keeps the problems whose learning curves follow the mean one."""
     return {"subset.limr": dict(name="aligned_history")}
 
 
-@paper(189, departs=_HISTORY)
+@paper(189, demo_settings=demos.WARM, departs=_HISTORY)
 def one_shot(config: Mapping[str, Any]) -> Settings:
     """Trains on the one problem whose pass rate varied most."""
     return {"subset.one_shot": dict(name="varied_history")}
@@ -34,7 +43,7 @@ def one_shot(config: Mapping[str, Any]) -> Settings:
     250,
     departs="No KL term, as in the released script. The probe's completions are of held-out "
     "problems, and it is `--config.eval.probes.interference=interference`, as in the demo.",
-    demo_settings={"eval.probes.interference": dict(name="interference")},
+    demo_settings=demos.GRADED | {"eval.probes.interference": dict(name="interference")},
 )
 def self_filter(config: Mapping[str, Any]) -> Settings:
     """Trains only on the prompts that greedy decoding gets wrong."""
@@ -62,19 +71,20 @@ def trapo(config: Mapping[str, Any]) -> Settings:
     needs=("answers that are Boolean expressions",),
     demo_settings=demos.on_task("circuits", 150, "equivalent"),
     departs="Boolean expressions stand in for Verilog. The round trip keeps the problems that the "
-    "starting policy solves at least once, where the paper uses a stronger model.",
+    "starting policy solves in one try, where the paper uses a stronger model.",
 )
 def codev_r1(config: Mapping[str, Any]) -> Settings:
     """Rewards equivalence, and sizes each round from the lowest share of useful groups."""
     return _DYNAMIC_SAMPLING | {
         "reward": dict(name="equivalent"),
-        "subset.round_trip": dict(name="pass_rate_band", low=0.01),
+        "subset.round_trip": dict(name="pass_rate_band", low=1.0, tries=1),
         "selection.refill": dict(name="lowest_share"),
     }
 
 
 @paper(
     140,
+    demo_settings=demos.WARM,
     departs="The entropy target holds throughout, and not only under the first length limit. Add "
     "`dapo` for its clipping.",
 )

@@ -89,7 +89,7 @@ def qwenlong(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     122,
-    demo_settings=demos.SMALL,
+    demo_settings=demos.GRADED,
     departs="The hard phases take an eighth of the prompts, with eight times the completions. The "
     "demo has no code.",
 )

@@ -68,7 +68,9 @@ def digit_variants(*, train: int = 10, heldout: int = 25, seed: int = 0) -> Task
         shown = digits + "+" + digits[:2] if "s" in factors else digits
         shown = shown.translate(str.maketrans("01234", "abcde")) if "c" in factors else shown
         shown = ".".join([shown[:2], shown[2:]]) if "v" in factors else shown
-        return Problem(f"{shown}=", _used(digits), name, columns={"family": digits, "variant": name})
+        return Problem(
+            f"{shown}=", _used(digits), name, columns={"family": digits, "variant": name}
+        )
 
     names = ("base", "s", "sv", "sc", "svc", "v", "c")
     return _expanded(lambda _, d, __: [variant(d, name) for name in names], train, heldout, seed)

@@ -27,7 +27,7 @@ def dates(*, train: int = 600, heldout: int = 250, seed: int = 0) -> Task:
     return generated(make, ("past", "future"), train, heldout, seed)
 
 
-def timelines(*, train: int = 200, heldout: int = 170, seed: int = 0) -> Task:
+def timelines(*, train: int = 300, heldout: int = 250, seed: int = 0) -> Task:
     """When x lasts, among other events: "1b 2x 3x 4c =" gives 2-4."""
 
     def make(rng: random.Random, length: int) -> Problem:
@@ -44,7 +44,7 @@ def timelines(*, train: int = 200, heldout: int = 170, seed: int = 0) -> Task:
             columns={"distractors": others},
         )
 
-    return generated(make, (3, 4, 5), train, heldout, seed)
+    return generated(make, (4, 5), train, heldout, seed)
 
 
 def circuits(*, noise: float = 0.1, train: int = 400, heldout: int = 500, seed: int = 0) -> Task:
