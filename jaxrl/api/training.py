@@ -57,7 +57,8 @@ def _demo(recipes: Sequence[Recipe]) -> dict[str, Any]:
     """That of the recipe which is most particular about its task."""
 
     def particularity(entry: Recipe) -> tuple[int, ...]:
-        return entry.demo != "quickstart", len(entry.demo_settings), len(entry.needs)
+        own_task = entry.demo not in ("quickstart", "reversal") or "reward" in entry.demo_settings
+        return own_task, len(entry.demo_settings), entry.demo != "quickstart"
 
     if (entry := max(recipes, key=particularity, default=None)) is None:
         return plain(load_config("quickstart"))

@@ -20,7 +20,7 @@ def dump(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     128,
-    demo_settings=demos.GRADED,
+    demo="reversal",
     status="shown",
     departs="A source's problems are drawn with replacement, not queued.",
 )
@@ -37,7 +37,7 @@ def easy_to_hard(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     124,
-    demo_settings=demos.WARM,
+    demo="reversal",
     status="shown",
     departs="A task is one group, and is the problem nearest to the drawn point. The nearest "
     "earlier task is sought among the last 2,048. `--config.curriculum=riac` is its baseline.",
@@ -72,7 +72,7 @@ def gain_rl(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     127,
-    demo_settings=demos.GRADED,
+    demo="reversal",
     departs="From a secondary account. The value model is a linear head on the policy's hidden "
     "states, and not a second language model.",
 )

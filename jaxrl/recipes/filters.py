@@ -43,7 +43,8 @@ def one_shot(config: Mapping[str, Any]) -> Settings:
     250,
     departs="No KL term, as in the released script. The probe's completions are of held-out "
     "problems, and it is `--config.eval.probes.interference=interference`, as in the demo.",
-    demo_settings=demos.GRADED | {"eval.probes.interference": dict(name="interference")},
+    demo="reversal",
+    demo_settings={"eval.probes.interference": dict(name="interference")},
 )
 def self_filter(config: Mapping[str, Any]) -> Settings:
     """Trains only on the prompts that greedy decoding gets wrong."""

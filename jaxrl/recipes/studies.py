@@ -9,21 +9,27 @@ from jaxrl.recipes.base import Settings, paper
 _TWICE = {"eval.every": 0}
 
 
-@paper(160, demo_settings=demos.SMALL | _TWICE, departs="k is 64, at the training temperature.")
+@paper(
+    160,
+    demo="reversal",
+    demo_settings=_TWICE | {"eval.probes.boundary.problems": 100},
+    departs="k is 64, at the training temperature.",
+)
 def limit_of_rlvr(config: Mapping[str, Any]) -> Settings:
     """Logs pass@k before and after RL, and which problems came within reach."""
-    return {"eval.probes.boundary": dict(name="boundary")}
+    return {"eval.probes.boundary.name": "boundary"}
 
 
 @paper(
     191,
-    demo_settings=demos.SMALL | _TWICE,
+    demo="reversal",
+    demo_settings=_TWICE | {"eval.probes.beyond.problems": 50},
     departs="The hard set is drawn from the run's own held-out problems, at k of 128, and a second "
     "draw from the starting model is its control.",
 )
 def math_beyond(config: Mapping[str, Any]) -> Settings:
     """Logs how much is solved of what the starting model never solves."""
-    return {"eval.probes.beyond": dict(name="boundary", k=128)}
+    return {"eval.probes.beyond.name": "boundary", "eval.probes.beyond.k": 128}
 
 
 @paper(
@@ -90,12 +96,16 @@ def compose(config: Mapping[str, Any]) -> Settings:
     174,
     status="text only",
     needs=("the mazes task",),
-    demo_settings=demos.MAZES | _TWICE,
+    demo_settings=demos.MAZES | _TWICE | {"eval.probes.mazes.problems": 100},
     departs="Partial paths are paid as the authors' code does, without their turns.",
 )
 def ariadne(config: Mapping[str, Any]) -> Settings:
     """Pays for a maze's path by moves and turns, and logs which mazes came within reach."""
-    return {"reward": dict(name="maze_path"), "eval.probes.mazes": dict(name="boundary", k=8)}
+    return {
+        "reward": dict(name="maze_path"),
+        "eval.probes.mazes.name": "boundary",
+        "eval.probes.mazes.k": 8,
+    }
 
 
 @paper(

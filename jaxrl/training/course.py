@@ -40,6 +40,8 @@ class Course:
     def enter(self, index: int, stage: Stage, stored: Mapping[str, Any] | None = None) -> None:
         self.close()
         self._pilots, span = Pilots(self._experiment, stage), self._experiment.spans[index]
+        # Probes study all of a stage's problems, whatever its subsets kept.
+        self._studies = Pilots(self._experiment, self._experiment.stages[index])
         pipeline = Pipeline(self._experiment, stage, span, self._seed, self._survey, stored)
         self.index, self.pipeline = index, pipeline
 
@@ -52,21 +54,22 @@ class Course:
             return state, {}
         survey = self._survey(state, step, step_keys(self._seed, step, _OPENING)[0])
         kept = np.arange(len(stage.prompts))
+        skipped = 0
         for key, subset in stage.subsets.items():
-            asked = [stage.prompts[number] for number in kept.tolist()]
-            kept = kept[np.asarray(subset(survey, asked), bool)]
-            if not len(kept):
+            chosen = np.asarray(subset(survey, [stage.prompts[n] for n in kept.tolist()]), bool)
+            if chosen.any():
+                kept = kept[chosen]
+            else:
+                skipped += 1
                 self._experiment.note(
-                    f"Warning: {key} leaves stage {stage.name} no problem, so it trains on all."
+                    f"Warning: {key} would leave {stage.name} no problem; skipped."
                 )
-                break
-        else:
-            stage = stage.narrowed(kept.tolist())
-            self.enter(index, stage)
-        line = {"subset/kept": len(kept), "seconds/subset": time.perf_counter() - started}
-        return stage.restarted(state), line | (
-            {"tokens/sampled": survey.tokens} if survey.tokens else {}
-        )
+        self.enter(index, stage := stage.narrowed(kept.tolist()))
+        line = {"subset/kept": len(kept), "subset/skipped": skipped}
+        spent = {"tokens/sampled": survey.tokens} if survey.tokens else {}
+        return stage.restarted(state), line | spent | {
+            "seconds/subset": time.perf_counter() - started
+        }
 
     def evaluate(self, state: TrainState, step: int) -> dict[str, float]:
         """Greedy accuracy and the probes, within the limits at the config's top level."""
@@ -86,7 +89,8 @@ class Course:
     def _survey(
         self, state: TrainState, step: int, key: jax.Array, evaluating: bool = False
     ) -> Survey:
-        experiment, stage = self._experiment, self.pipeline.stage
+        experiment, pilots = self._experiment, self._studies if evaluating else self._pilots
+        stage = pilots.stage
         return Survey(
             experiment.actor(stage, state.weights, step, evaluating),
             stage.prompts,
@@ -95,5 +99,5 @@ class Course:
             step=step,
             batch=stage.config.rollout.prompts,
             origin=state.origin and state.frozen | state.origin,
-            trainer=functools.partial(self._pilots.run, state),
+            trainer=functools.partial(pilots.run, state),
         )

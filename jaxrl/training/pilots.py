@@ -40,11 +40,11 @@ class Pilots:
     """Runs a stage's own pieces on given problems, at a constant learning rate, synchronously."""
 
     def __init__(self, experiment: Experiment, stage: Stage):
-        self._experiment, self._source = experiment, stage
+        self._experiment, self.stage = experiment, stage
 
     @functools.cached_property
-    def _stage(self) -> Stage:
-        stage = self._source.under(_SCRIPTED)
+    def _scripted(self) -> Stage:
+        stage = self.stage.under(_SCRIPTED)
         stage.config = copy.deepcopy(stage.config)
         stage.config.overlap.staleness = stage.config.critic.warmup = 0
         return stage
@@ -53,11 +53,11 @@ class Pilots:
         self, state: TrainState, draws: np.ndarray, seed: int, rate_factor: float
     ) -> tuple[Params, list[list[Episode]], int]:
         """The weights after a step on each row of `draws`, each step's episodes, and the tokens."""
-        stage, mesh = copy.copy(self._stage), self._experiment.rig.mesh
+        stage, mesh = copy.copy(self._scripted), self._experiment.rig.mesh
         stage.learning_rate = lambda _: rate_factor * stage.config.optimizer.learning_rate  # type: ignore[assignment]
         script = draws.astype(np.int32).ravel(), np.int32(0)
         script, frozen = meshes.put(script, meshes.shardings(mesh, script)), state.frozen
-        state = state._replace(frozen={}, origin=None, curriculum=script)
+        state = stage.restarted(state)._replace(frozen={}, origin=None, curriculum=script)
         state = _copied(mesh, state)._replace(frozen=frozen)
         steps, history, tokens = range(1, len(draws) + 1), [], 0
         with contextlib.closing(Pipeline(self._experiment, stage, steps, seed)) as pipeline:
