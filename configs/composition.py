@@ -25,5 +25,6 @@ def get_config() -> ConfigDict:
     skills.schedule = dict(name="cosine", warmup=20)
     config.subset = dict(level=dict(name="where", values="level_2"))
     config.rollout.max_new_tokens = 18
+    config.optimizer.learning_rate = 1e-4
     config.steps, config.eval.every = 150, 50
     return config
