@@ -61,7 +61,7 @@ def test_the_sandbox_has_a_benchmark(capsys, monkeypatch):
 
 def test_recipes_are_listed(capsys):
     listed = {entry["name"]: entry for entry in last_json(capsys, "recipes")}
-    assert (listed["dump"]["papers"], listed["dump"]["status"]) == ([2], "runs")
+    assert (listed["dump"]["papers"], listed["dump"]["status"]) == ([2], "shown")
 
 
 def test_flags_reach_pieces_stages_and_lists(capsys):

@@ -32,9 +32,9 @@ def least_solved(pool):
     return Curriculum(lambda: jnp.zeros(len(pool)), sample, update)
 
 
-def resumed_often(config, tmp_path):
+def resumed_often(config, tmp_path, every=2):
     lines = execute(config, tmp_path / "whole").metrics
-    for line in lines[1:-1:2]:
+    for line in lines[1:-1:every]:
         execute(config, tmp_path / "parts", until=line["step"])
     execute(config, tmp_path / "parts")
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
@@ -63,11 +63,11 @@ def test_what_a_method_remembers_is_in_the_checkpoint(recipe, tmp_path):
 def test_carried_groups_survive_a_resume(tmp_path):
     gate = {"selection__gates__mixed": "mixed_outcomes", "selection__rounds": 5}
     config = tiny_config(reward=coin, selection__carry_over=True, **gate)
-    lines, held = resumed_often(config, tmp_path)[1:], 0
+    lines, held = resumed_often(config, tmp_path, 1)[1:], 0
     for line in lines:
         assert line["carried"] == held
         held += round(line["admitted"] * line["prompts"]) - 4
-    assert any(line["carried"] for line in lines[1::2])
+    assert any(line["carried"] for line in lines)
 
 
 def test_phases_share_the_steps_and_inherit_flags():

@@ -90,7 +90,7 @@ def the_window_moves_to_new_problems(logs):
 
 @shows("pcl", steps=40, flags=["eval.every=0", 'eval.probes.all={"name": "sampled", "k": 4}'])
 def the_chosen_prompts_come_nearer_to_half_solved(logs):
-    assert abs(logs["accuracy"][-5:].mean() - 0.5) < abs(logs.last["eval/all/pass@1"] - 0.5) - 0.05
+    assert abs(logs["accuracy"][-20:].mean() - 0.5) < abs(logs.last["eval/all/pass@1"] - 0.5) - 0.05
 
 
 @shows("cures", steps=3)
@@ -152,9 +152,10 @@ def a_pilot_picks_the_problems(logs):
     assert 1 < len(asked) < 64 if logs.name == "limr" else len(asked) == 1
 
 
-@shows("self_filter", steps=3)
+@shows("self_filter")
 def only_greedy_failures_are_trained_on(logs):
     assert 0 < len(logs.groups(1)) < 16 and logs.last["eval/interference/magnitude"] > 0
+    assert {len(group) for group in logs.groups(1).values()} == {8}
     assert logs["tokens/sampled"][0] > logs["length"][0] * 8 * len(logs.groups(1))
 
 

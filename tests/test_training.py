@@ -123,7 +123,7 @@ def test_a_data_file_trains_and_its_text_stays_text_in_the_report(tmp_path):
     run = jaxrl.train(tiny_config(steps=1, data__overlong="skip", **data), tmp_path / "run")
     assert run.metrics[-1][f"curriculum/prob/{source}"] == 1
     page = (tmp_path / "run/report.html").read_text()
-    assert "&lt;b&gt;" in page and "<b>" not in page and "<script" not in page
+    assert "&lt;b&gt;" in page and "<b>" not in page and page.count("<script") == 1
 
 
 @pytest.mark.slow

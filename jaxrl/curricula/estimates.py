@@ -160,7 +160,7 @@ def pcl(
 ) -> Curriculum:
     """PCL: of `candidates` batches of problems, those whose predicted pass rate is near `target`.
 
-    The value model is a linear head on a projection of the policy's own hidden states.
+    The value model is a linear head on the policy's own hidden states and the prompt's length.
     """
     require_positive(candidates=candidates, learning_rate=learning_rate, features=features)
     # Under overlap, feedback comes some batches after the choice.

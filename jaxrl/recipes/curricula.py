@@ -74,7 +74,7 @@ def gain_rl(config: Mapping[str, Any]) -> Settings:
     127,
     demo="reversal",
     departs="From a secondary account. The value model is a linear head on the policy's hidden "
-    "states, and not a second language model.",
+    "states and the prompt's length, and not a second language model.",
 )
 def pcl(config: Mapping[str, Any]) -> Settings:
     """Picks the prompts that a value model expects to be solved half of the time."""

@@ -20,7 +20,8 @@ def first_tries(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list
 def greedy_failures(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """SELF: groups for only those prompts that greedy decoding gets wrong."""
     tries = first_tries(actor, prompts, key)
-    return tries + sample(actor, [e.prompt for e in tries if not e.verdict.correct], key)
+    failed = [p for p, tried in zip(prompts, tries, strict=True) if not tried.verdict.correct]
+    return tries + sample(actor, failed, key)
 
 
 @piece(min_group=2)

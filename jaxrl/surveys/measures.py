@@ -49,12 +49,19 @@ def pilot_loss(survey: Survey, prompts: Sequence[Prompt], *, steps: int) -> np.n
 
 
 def features(survey: Survey, prompts: Sequence[Prompt], *, size: int) -> np.ndarray:
-    """A fixed random projection of each prompt's last hidden state and its mean one."""
-    states = survey.reader.summaries(
-        [p.ids for p in prompts], lambda h: np.append(h[-1], h.mean(0))
-    )
-    states /= np.maximum(np.linalg.norm(states, axis=-1, keepdims=True), 1e-9)
-    return states @ np.random.default_rng(0).standard_normal((states.shape[1], size))
+    """A fixed random projection of each prompt's last hidden state, its mean one, and its length.
+
+    What the prompts have in common is taken out, because it would drown what tells them apart.
+    """
+
+    def scaled(block: np.ndarray) -> np.ndarray:
+        centred = block - block.mean(0)
+        return centred / max(np.sqrt(2 * np.square(centred).sum(-1).mean()), 1e-6)
+
+    contexts = [prompt.ids for prompt in prompts]
+    states = survey.reader.summaries(contexts, lambda h: np.append(h[-1], h.mean(0)))
+    joined = np.hstack([scaled(states), scaled(np.log([[len(ids)] for ids in contexts]))])
+    return joined @ np.random.default_rng(0).standard_normal((joined.shape[1], size))
 
 
 def concentration(states: np.ndarray, shared: int) -> float:

@@ -1,4 +1,4 @@
-"""Composing string functions whose names say nothing, after paper 167's design."""
+"""Composing string functions whose names say nothing, after "From f(x) and g(x) to f(g(x))"."""
 
 import itertools
 import json

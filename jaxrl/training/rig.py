@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from jaxrl.errors import JaxrlError
-from jaxrl.kernels.choice import choose
+from jaxrl.kernels.choice import Kernels, choose
 from jaxrl.kernels.sizes import Sizes
 from jaxrl.models import lora as adapters
 from jaxrl.models.architecture import Architecture
@@ -59,6 +59,36 @@ def _kernel_sizes(arch: Architecture, dtype: Any, tensor: int, truncating: bool)
     )
 
 
+def _agreed(mesh: Mesh, memory: int, kernels: Kernels) -> tuple[int, Kernels]:
+    """The least memory of any host. A kernel that failed its check on one gives way on all."""
+    found = hosts.gathered(mesh, [memory, dataclasses.asdict(kernels)])
+    failed = {k: v for _, chosen in found for k, v in chosen.items() if v == "xla"}
+    return min(memory for memory, _ in found), dataclasses.replace(kernels, **failed)
+
+
+def _sampler_layout(
+    config: ConfigDict, network: Transformer, mesh: Mesh, aside: list[Any], memory: int
+) -> tuple[Mesh, bool]:
+    """The sampler's mesh, and whether each shard of its rows has a whole copy of the weights."""
+    devices = aside or list(mesh.devices.flat)
+    copy = sum(leaf.size for leaf in jax.tree.leaves(network.shapes())) * network.dtype.itemsize
+    tensor = config.sampler.tensor or math.gcd(mesh.shape["tensor"], len(devices))
+    while not config.sampler.tensor and copy / tensor > _COPY_SHARE * memory:
+        if len(devices) % (2 * tensor) or network.architecture.kv_heads % (2 * tensor):
+            break
+        tensor *= 2
+    if len(devices) % tensor:
+        raise JaxrlError(
+            f"sampler.tensor={tensor} does not divide the sampler's {len(devices)} device(s). "
+            "Set it to a divisor, or to 0 to have it chosen."
+        )
+    same = not aside and tensor == mesh.shape["tensor"]
+    # CPU processes may be one machine's, whose memory could not hold a copy for each.
+    crowded = meshes.platform(mesh) == "cpu" and hosts.several()
+    gather = not crowded and copy / tensor <= 2 * _COPY_SHARE * memory
+    return mesh if same else meshes.reshaped(devices, (1, -1, tensor)), gather
+
+
 @dataclasses.dataclass(frozen=True)
 class Rig:
     """Attributes:
@@ -96,32 +126,9 @@ class Rig:
             note("cuDNN compiles only on a card, so its XLA twin stands in for attention here.")
             kernels = dataclasses.replace(kernels, packed="xla")
         memory = chip.memory if chip else chips.device_memory()
-        if hosts.several():
-            # A kernel that failed its check on one host gives way to its twin on all.
-            found = hosts.gathered(mesh, [memory, dataclasses.asdict(kernels)])
-            memory = min(memory for memory, _ in found)
-            failed = {k: v for _, chosen in found for k, v in chosen.items() if v == "xla"}
-            kernels = dataclasses.replace(kernels, **failed)
+        memory, kernels = _agreed(mesh, memory, kernels)
         network = Transformer(architecture, dtype, kernels, lora)
-
-        sampling = sampling or list(mesh.devices.flat)
-        copy = sum(leaf.size for leaf in jax.tree.leaves(network.shapes())) * dtype.itemsize
-        tensor = config.sampler.tensor or math.gcd(mesh.shape["tensor"], len(sampling))
-        while not config.sampler.tensor and copy / tensor > _COPY_SHARE * memory:
-            if len(sampling) % (2 * tensor) or architecture.kv_heads % (2 * tensor):
-                break
-            tensor *= 2
-        if len(sampling) % tensor:
-            raise JaxrlError(
-                f"sampler.tensor={tensor} does not divide the sampler's {len(sampling)} device(s). "
-                "Set it to a divisor, or to 0 to have it chosen."
-            )
-        same = not config.sampler.devices and tensor == mesh.shape["tensor"]
-        sampler_mesh = mesh if same else meshes.reshaped(sampling, (1, -1, tensor))
-        # CPU processes may be one machine's, whose memory could not hold a copy for each.
-        crowded = platform == "cpu" and hosts.several()
-        gather = not crowded and copy / tensor <= 2 * _COPY_SHARE * memory
-        return cls(network, mesh, sampler_mesh, gather, memory)
+        return cls(network, mesh, *_sampler_layout(config, network, mesh, sampling, memory), memory)
 
     @property
     def apart(self) -> bool:
