@@ -197,7 +197,7 @@ def plot_comparison(workdir: str | os.PathLike[str]) -> "Figure":
         range(len(sources)), [*map(_plain, sources)], rotation=45, ha="right", fontsize="small"
     )
     by_source.set_title("Final accuracy of each source")
-    _legend(accuracy, colours)
+    _legend(figure, colours, loc="outside right upper")
     _legend(time, phases, loc="upper left", bbox_to_anchor=(1, 1))
     _legend(figure, sources, loc="outside right lower")
     return figure
