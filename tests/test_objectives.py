@@ -88,7 +88,7 @@ def test_the_entropy_bonus_lowers_the_loss():
 
 @pytest.mark.parametrize("name", TERMS)
 def test_an_empty_mask_gives_zero(name):
-    columns = dict(advantage=[1, -1], old_logp=[-200, 0], ref_logp=[0, 0])
+    columns = dict(advantage=[1, -1], old_logp=[-200, 0], ref_logp=[0, 0], mean_entropy=[1, 1])
     loss, gradient = loss_and_gradient(dict(name=name), [0, -200], [0, 0], **columns)
     assert loss == 0 and not gradient.any()
 

@@ -51,6 +51,8 @@ def test_built_in_rewards_give_nonsense_their_lowest_score(name):
     noise = "".join(random.Random(0).choices(string.printable, k=100_000))
     texts = ["", "[[", '{"a": null}', noise, "{" * 100_000, "\\boxed{" * 10_000, "9" * 100_000]
     special = {"knights_knaves": (ROLES, -3), "boxed": ("41", -1), "program_score": ([41], -10)}
+    special |= {"composed_output": ("ab", -1), "equivalent": ("a&b", 0), "maze_path": ("RU", 0)}
+    special |= {"interval_iou": ("2-6", 0), "month_distance": ("2024-07", 0)}
     answer, lowest = special.get(name, ("41", 0))
     assert rewards(REWARDS[name], texts, jaxrl.Problem("?", answer)) == [lowest] * len(texts)
 

@@ -115,10 +115,10 @@ class Pool:
 
 def any_member(key: jax.Array, kinds: np.ndarray, wanted: jax.Array) -> jax.Array:
     """For each of `wanted`, the index of a random entry of `kinds` that has that value."""
-    sizes = jnp.asarray(np.bincount(kinds))
-    places = jax.random.randint(key, wanted.shape, 0, sizes[wanted])
+    sizes = np.bincount(kinds)
+    places = jax.random.randint(key, wanted.shape, 0, jnp.asarray(sizes)[wanted])
     by_kind = jnp.asarray(np.argsort(kinds, kind="stable"))
-    return by_kind[(jnp.cumsum(sizes) - sizes)[wanted] + places]
+    return by_kind[jnp.asarray(sizes.cumsum() - sizes)[wanted] + places]
 
 
 def distinct_draws(key: jax.Array, log_weights: jax.Array, n: int) -> jax.Array:

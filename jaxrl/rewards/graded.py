@@ -73,7 +73,11 @@ def maze_path(completion: str, answer: Any, *, count_turns: bool = False) -> dic
         moves = [w if set(w) <= set(MOVES.values()) else MOVES.get(w.lower(), "") for w in words]
         return "".join(moves), bool(moves) and all(moves)
 
-    (path, clean), (truth, _) = read(completion.rpartition("</think>")[2]), read(str(answer))
+    (path, clean), (truth, known) = read(completion.rpartition("</think>")[2]), read(str(answer))
+    if not known:
+        raise JaxrlError(
+            f"the answer {excerpt(answer)} is not moves, such as RRU or right right up"
+        )
     right = len(list(itertools.takewhile(bool, map(str.__eq__, path, truth))))
     earned = right * (turns(path[:right]) + 1 if count_turns or path == truth else 1)
     earned *= 2 if path == truth else 1
