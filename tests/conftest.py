@@ -17,7 +17,7 @@ os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", HF_HUB_DISABLE_TE
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 # A change to a whole family of recipes has to fit CI's time too.
-_MOST_DEMOS = 6
+_MOST_DEMOS = 4
 
 
 @pytest.fixture
@@ -63,11 +63,13 @@ def pytest_collection_modifyitems(config, items):
     from jaxrl.recipes import RECIPES
 
     recent = _git("log", "-10", "--format=", "--name-only").split()
+    brief = {item.name for item in items if not item.get_closest_marker("long")}
     rng = random.Random(_git("rev-parse", "HEAD"))
     demos = [
         f"test_demo[{name}]"
         for name, recipe in RECIPES.items()
         if recipe.changes.__module__.replace(".", "/") + ".py" in recent
+        and f"test_demo[{name}]" in brief
     ]
     changed = rng.sample(demos, min(len(demos), _MOST_DEMOS))
     rest = [

@@ -327,7 +327,12 @@ def renamed_programs_are_harder(logs):
     assert logs.last["eval/syntax/gap"] == pytest.approx(gap) and gap > 0
 
 
-@pytest.mark.parametrize("name", RECIPES)
+def _case(name):
+    """A demo with ReTool's cold start takes minutes."""
+    return pytest.param(name, marks=[pytest.mark.long] * (RECIPES[name].demo == "products"))
+
+
+@pytest.mark.parametrize("name", [*map(_case, RECIPES)])
 def test_demo(name, tmp_path, capsys):
     check, steps, flags = CHECKS.get(name, (None, 3, ()))
     settings = (f"--config.{flag}" for flag in (f"steps={steps}", "log.samples=9999", *flags))
