@@ -9,10 +9,10 @@ from typing import Any
 from jaxrl import pieces
 from jaxrl.errors import JaxrlError
 from jaxrl.evaluation.comparison import Arm, Comparison, Member
+from jaxrl.evaluation.standings import spent
 from jaxrl.rollouts import ROLLOUTS
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder
-from jaxrl.training.budgets import seconds_of, tokens_of
 from jaxrl.training.defaults import run_defaults, stage_defaults
 from jaxrl.training.experiment import warm_stages
 from jaxrl.training.overrides import assign
@@ -51,9 +51,7 @@ def _run_seed(plan: Comparison, seed: int, entries: Sequence[Entry]) -> None:
                 run.close(cause)
                 continue
         if not amount and plan.budget != "steps":
-            amount = sum(
-                map(tokens_of if plan.budget == "tokens" else seconds_of, run.read("metrics"))
-            )
+            amount = spent(run.read("metrics"), plan.budget)[-1]
 
 
 def _config(

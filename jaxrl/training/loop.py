@@ -65,12 +65,9 @@ def run_loop(
                     _profiled(config, folder, step),
                 ):
                     state, metrics, episodes = train_step(pipeline, state, step)
-                tokens = (
-                    {"tokens/sampled": spent}
-                    if (spent := tokens_of(line) + tokens_of(metrics))
-                    else {}
-                )
-                line |= {"stage": pipeline.stage.name, **metrics, **tokens}
+                if opening_tokens := tokens_of(line):
+                    metrics["tokens/sampled"] = opening_tokens + tokens_of(metrics)
+                line |= {"stage": pipeline.stage.name, **metrics}
             if (ended := journal.ends_with(line)) or experiment.evaluates_at(step):
                 line |= course.evaluate(state, step)
             journal.record(line, summaries.transcripts(episodes, step, config.log.samples))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.curricula import Curriculum
+from jaxrl.curricula.base import unchanged
 from jaxrl.episode import Episode
 from jaxrl.models.transformer import Params
 from jaxrl.runtime import mesh as meshes
@@ -28,7 +29,7 @@ def _next_draws(state: Any, key: jax.Array, n: int) -> tuple[jax.Array, Any]:
 
 
 # Its state is the list of problems to ask, which the pilot puts in.
-_SCRIPTED = Curriculum(tuple, _next_draws, lambda state, _: state)
+_SCRIPTED = Curriculum(tuple, _next_draws, unchanged)
 
 
 @functools.partial(jax.jit, static_argnums=0)
