@@ -11,9 +11,10 @@ from helpers import TINY, assert_same_run, tiny_config, write_lines
 
 import jaxrl
 from jaxrl.cli.main import main
+from jaxrl.evaluation import contest
 from jaxrl.evaluation.comparison import Arm, Comparison
 from jaxrl.evaluation.standings import remarks, standings
-from jaxrl.training.schema import plain
+from jaxrl.training.schema import plain, storable
 
 HOSTILE = '</td><script>document.title="run"</script><img src=x onerror="document.title=1">$\\frac$'
 WARM = [plain(jaxrl.supervised_stage(steps=2, prompts=4, learning_rate=1e-2, max_new_tokens=6))]
@@ -198,3 +199,12 @@ def test_a_report_filters_in_a_browser(filters, shown, report, tmp_path):
     words = ["chromium", *flags, "--dump-dom", f"{report.as_uri()}#{filters}"]
     text = subprocess.run(words, capture_output=True, text=True, check=True, timeout=120).stdout
     assert Page(text).shown == shown and f"<title>{tmp_path.name}</title>" in text
+
+
+def test_a_started_run_keeps_its_amount_of_steps(tmp_path):
+    arm = Arm("grpo", "grpo", tiny_config(), [{}])
+    plan = Comparison(tmp_path, [arm], [0], [], "steps", 2, None)
+    (run := plan.run(arm, 0)).path.mkdir(parents=True)
+    run.describe(storable(contest._config(plan, arm, {}, 2, run)), {})
+    run.append("metrics", [{"step": 0}])
+    assert run.started and contest._config(plan, arm, {}, 2, run).steps == 2

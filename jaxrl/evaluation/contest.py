@@ -60,10 +60,8 @@ def _config(
     config = plain(arm.config)
     for key, value in settings.items():
         assign(config, key, value)
-    if run.started:
-        config["budget"] = run.config()["budget"]
-    elif plan.budget != "steps":
-        config["budget"] = {plan.budget: amount}
+    if plan.budget != "steps":
+        config["budget"] = run.config()["budget"] if run.started else {plan.budget: amount}
     elif amount:
         config["steps"] = amount
     return resolve(config)
