@@ -31,6 +31,8 @@ class Batch:
         prefix_length: i32[N].
         budget: i32[N], the most tokens that could follow the prompt.
         finish: i8[N], a `Finish`.
+        role: i8[N], a `Role`.
+        peer: i32[N], whose weights learn from it: 0 for the policy's, or a peer's number.
         seconds: f32[N], how long its tools ran, and any "seconds" that its reward reported.
         scored: bool[N], false where the reward abstained and on padding rows.
         correct: bool[N], whether the verifier took the answer for right.
@@ -53,6 +55,8 @@ class Batch:
     prefix_length: Array
     budget: Array
     finish: Array
+    role: Array
+    peer: Array
     seconds: Array
     scored: Array
     correct: Array
@@ -146,8 +150,10 @@ def collate(episodes: Sequence[Episode], budget: int, after: int | None = None) 
                 logp[where] = span.logp
             if span.versions is not None:
                 version[where] = span.versions
+            if span.value is not None:
+                columns.setdefault("node_value", np.zeros(shape, np.float32))[where] = span.value
             if span.latents is not None:
-                if not columns:
+                if "latent" not in columns:
                     columns["latent"] = np.zeros((*shape, len(span.latents[0])), np.float32)
                 columns["latent"][where] = span.latents
             end += len(span.ids)
@@ -169,6 +175,8 @@ def collate(episodes: Sequence[Episode], budget: int, after: int | None = None) 
         prefix_length=np.array([len(e.prompt.ids) for e in episodes], np.int32),
         budget=np.full(len(episodes), budget, np.int32),
         finish=np.array([e.finish for e in episodes], np.int8),
+        role=np.array([e.role for e in episodes], np.int8),
+        peer=np.array([e.peer for e in episodes], np.int32),
         seconds=np.array([e.seconds for e in episodes], np.float32),
         scored=np.array([e.verdict.reward is not None and not e.spare for e in episodes]),
         correct=np.array([e.verdict.correct for e in episodes]),

@@ -30,6 +30,15 @@ class Finish(enum.IntEnum):
     ERROR = 3
 
 
+class Role(enum.IntEnum):
+    """What an episode was for. Rewards are never compared across roles."""
+
+    SOLVER = 0
+    PROPOSER = 1
+    CRITIC = 2
+    JUDGE = 3
+
+
 @dataclasses.dataclass(frozen=True)
 class Prompt:
     """A problem with its token ids and its index among the stage's problems.
@@ -56,7 +65,8 @@ class Span:
 
     `versions` holds, for each sampled token, how many steps its policy had taken in this stage.
     A `reward` is for this span alone. `latents` are the vectors that were fed back with its tokens.
-    It sees the prompt, and the earlier spans of its own `context`.
+    It sees the prompt, and the earlier spans of its own `context`. `value` is what a search found
+    it to be worth.
     """
 
     source: Source
@@ -68,6 +78,7 @@ class Span:
     reward: float | None = None
     latents: Sequence[Any] | None = None
     context: int = 0
+    value: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +131,7 @@ class Episode:
         spare: Whether it was sampled only to decide something. Its tokens count, and it is not
             trained on.
         fault: What went wrong with a tool or an environment, if that ended it.
+        peer: Which weights learn from it: 0 for the policy's, and n for those of the n-th peer.
     """
 
     prompt: Prompt
@@ -132,6 +144,8 @@ class Episode:
     graded: bool = False
     spare: bool = False
     fault: str = ""
+    role: Role = Role.SOLVER
+    peer: int = 0
 
     def reported(self, name: str) -> list[Any]:
         """What its environment's steps had under this name in their `info`."""

@@ -39,6 +39,10 @@ class Traits:
         needs: The columns that the data must have.
         looks_back: For a probe, that it compares the policy with what it was before RL.
         interactive: That it needs an environment.
+        roles: For a rollout, the entries of `roles` that it plays beside the solver.
+        grows: For a rollout, that it adds problems to the pool.
+        proves: That it needs `search.checker`.
+        asks: Its settings that name a model, which may also be a server or a function.
     """
 
     reads: tuple[str, ...] = ()
@@ -58,6 +62,10 @@ class Traits:
     needs: tuple[str, ...] = ()
     looks_back: bool = False
     interactive: bool = False
+    roles: tuple[str, ...] = ()
+    grows: bool = False
+    proves: bool = False
+    asks: tuple[str, ...] = ()
 
 
 class Bound(functools.partial[Any]):

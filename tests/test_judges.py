@@ -21,11 +21,11 @@ from helpers import SMOLLM, assert_same_run, family_folder, free_address, read_l
 import jaxrl
 from jaxrl.advisers import Remote, Reply, adviser_of
 from jaxrl.advisers.remote import Replies
+from jaxrl.advisers.verdicts import data_of
 from jaxrl.episode import Call, Source, Span
 from jaxrl.models.folder import ModelFolder
 from jaxrl.models.hub import download
 from jaxrl.models.stored import Companion
-from jaxrl.rewards.judging import data_of
 from jaxrl.rewards.likelihoods import target_logprobs
 from jaxrl.training.grading import make_panel
 from jaxrl.training.run import execute

@@ -13,8 +13,8 @@ from grading import earned, group_of, near, verdicts
 
 from jaxrl.rewards import token_bleu
 from jaxrl.rewards.bleu import bleu_of
-from jaxrl.rewards.syntax import parses
 from jaxrl.tasks import gym
+from jaxrl.tools.syntax import parses
 
 CALLS = {"tests": [f"assert double({n}) == {2 * n}" for n in (1, 2, 3, 21)]}
 STDIN = {"inputs": ["1\n", "21\n"], "outputs": ["2\n", "42\n"]}

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl.advantages.groups import group_leads, pass_rates
 from jaxrl.batch import Batch
 from jaxrl.curricula.pool import Pool
+from jaxrl.episode import Role
 from jaxrl.errors import JaxrlError
 
 
@@ -17,7 +18,7 @@ class Feedback(NamedTuple):
 
     Attributes:
         advantage: Averaged over the completion's tokens.
-        valid: False where the reward abstained, and on padding.
+        valid: False where the reward abstained, on padding, and for any role but the solver's.
         correct: Whether the verifier took it for right.
         pass_rate: The share of its group that is.
         step: One number: how many steps the stage had taken before this one.
@@ -37,9 +38,10 @@ class Feedback(NamedTuple):
     def of(cls, batch: Batch, pool: Pool, step: Any = 0) -> "Feedback":
         total = jnp.where(batch.actions, batch.columns["advantage"], 0.0).sum(-1)
         advantage = total / jnp.maximum(batch.actions.sum(-1), 1)
+        valid = batch.scored & (batch.role == Role.SOLVER)
         return cls(
             *(batch.task, jnp.asarray(pool.arm)[batch.task], batch.group, batch.reward, advantage),
-            *(batch.scored, batch.correct & batch.scored, pass_rates(batch), jnp.asarray(step)),
+            *(valid, batch.correct & valid, pass_rates(batch), jnp.asarray(step)),
         )
 
     @property

@@ -1,5 +1,6 @@
 """The accuracy of a model or a run, greedy and from samples, and the probes."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from jaxrl.runtime.process import keep_compilations
 from jaxrl.surveys import Survey, probed
 from jaxrl.surveys.probes import sampled, with_intervals
 from jaxrl.training import grading, problems, summaries
+from jaxrl.training.casting import casting
 from jaxrl.training.companions import check_companions, on_rig, open_advisers, open_companions
 from jaxrl.training.experiment import answer_greedily, make_probes
 from jaxrl.training.rig import Rig
@@ -104,4 +106,5 @@ def _survey(
     grade = functools.partial(grading.grade, rig.mesh, panel, step=0, evaluating=True)
     decoding = decoding_of(rollout, folder.tokenizer.stop_ids)
     actor = Actor(sampler, params, decoding, rollout.group, tools, grade=grade, models=others)
+    actor = dataclasses.replace(actor, **casting(config) | {"peers": ()})
     return Survey(actor, prompts, prompts, jax.random.key(config.seed), origin=origin)

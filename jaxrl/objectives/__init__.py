@@ -18,7 +18,7 @@ from jaxrl.pieces import Library
 TERMS: Library = {
     term.__name__: term
     for term in (
-        *(terms.likelihood, terms.kl_penalty, terms.anchored_kl),
+        *(terms.likelihood, terms.kl_penalty, terms.anchored_kl, terms.relaxed_kl),
         *(terms.entropy_bonus, terms.target_entropy, terms.weighted_drift),
         *(heads.labelled_scores, heads.outcome_critic),
         *(surrogates.clipped_surrogate, surrogates.recentred_surrogate, surrogates.clipped_weight),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxrl.batch import Array, Batch
-from jaxrl.episode import Source
+from jaxrl.episode import Role, Source
 
 Scope = Callable[[Batch], Array]
 
@@ -17,6 +17,10 @@ def _written_by(source: Source) -> Scope:
 def _inserted(source: Source) -> Scope:
     """Tokens that are no actions have no weight of their own, and take their row's."""
     return lambda batch: batch.weighted[:, None] * (batch.source == source)
+
+
+def _played_as(role: Role) -> Scope:
+    return lambda batch: batch.weights["default"] * (batch.role == role)[:, None]
 
 
 def _whole_groups(batch: Batch) -> Array:
@@ -50,4 +54,5 @@ SCOPES: dict[str, Scope] = {
     "first_turn": lambda batch: batch.weights["default"] * (batch.turn == 0),
     "later_turns": lambda batch: batch.weights["default"] * (batch.turn > 0),
     "states": _states,
+    **{role.name.lower(): _played_as(role) for role in Role},
 }

@@ -79,6 +79,13 @@ def kl_penalty(
     return loss, {"kl": kl}
 
 
+@piece(reads=("ref_logp", "reward/hard"))
+def relaxed_kl(tokens: Tokens, *, on_hard: float = 0.5) -> Term:
+    """CLPO: the penalty has this factor on the episodes that the rollout reports as hard."""
+    loss, metrics = kl_penalty(tokens)
+    return (1 + (on_hard - 1) * tokens.columns["reward/hard"]) * loss, metrics
+
+
 @piece(reads=("ref_logp", "old_logp", "step"))
 def anchored_kl(tokens: Tokens, *, hold: int = 50, every: int = 10) -> Term:
     """ReMix: after `hold` steps, up to half of the penalty moves to the last step's policy."""

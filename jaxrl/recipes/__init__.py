@@ -20,9 +20,11 @@ from jaxrl.recipes import (  # noqa: F401
     replay,
     rewards,
     search,
+    self_play,
     staged,
     studies,
     systems,
+    trees,
     unlabelled,
     verified,
 )

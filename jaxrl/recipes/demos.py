@@ -6,6 +6,7 @@ from jaxrl.recipes.base import Settings, nested
 from jaxrl.tasks import programs
 from jaxrl.tasks.annotated import TAGS
 from jaxrl.tasks.coached import WORDS
+from jaxrl.tasks.sparring import WORDS as SPARRING_WORDS
 from jaxrl.training.defaults import supervised_settings
 
 # Long enough a warm start that samples, and not only greedy answers, are often right.
@@ -61,6 +62,16 @@ TEACHER: Settings = {"models.teacher": helper(100, supervised_settings())}
 def phrased(name: str, warm_start: int, reward: str = "auto", **settings: Any) -> Settings:
     """`on_task`, for a model that has tags and phrases of code as single tokens."""
     return on_task(name, warm_start, reward, **settings) | {"model.builtin.words": programs.WORDS}
+
+
+def sparring(
+    name: str, warm_start: int, source: str, reward: str = "exact_match", **settings: Any
+) -> Settings:
+    """A task whose warm start also shows the other roles. RL takes only this `source`."""
+    return on_task(name, warm_start, reward, **settings) | {
+        "model.builtin.words": SPARRING_WORDS,
+        "subset.problems": dict(name="where", values=source),
+    }
 
 
 def judged_by(script: str) -> Settings:

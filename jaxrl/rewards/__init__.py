@@ -21,8 +21,10 @@ from jaxrl.rewards import (
     maths,
     noise,
     open_ended,
+    parallel,
     process,
     programs,
+    proofs,
     readings,
     revisions,
     routes,
@@ -52,7 +54,7 @@ _BY_OWN_NAME: list[Callable[..., Any]] = [
     *(written_tests.covering_tests, written_tests.detecting_tests, gym.reasoning_gym),
     *(revisions.extracted_method, revisions.improvement, alphas.pool_contribution),
     *(open_ended.dialogue_reply, open_ended.reference_chain, open_ended.mode_choice),
-    open_ended.opens_with_topic,
+    *(open_ended.opens_with_topic, parallel.parallel_bonus, proofs.proof, graded.reached),
     *(routes.by_source, routes.valued, routes.where_answered, noise.noisy, noise.appealed),
     *(blends.label_or_vote, blends.structure_first, blends.subgoal_bonus),
     *(judges.llm_judge, judges.judge_chance, judges.pairwise_judge, judges.rule_or_judge),
@@ -67,7 +69,7 @@ _BY_OWN_NAME: list[Callable[..., Any]] = [
     *(exercises.next_segment, exercises.filled_blanks, exercises.reordered),
     *(exercises.predicted_run, exercises.filled_code),
     *(turns.environment, turns.skill_chain, turns.two_scores),
-    *(answers.short_answer, answers.knowledge_boundary, answers.varied_tools),
+    *(answers.short_answer, answers.knowledge_boundary, answers.varied_tools, answers.formed_f1),
     *(answers.judged_results, answers.reflected_goals, answers.fetch_or_skip, answers.search_plan),
 ]
 REWARDS: Library = {

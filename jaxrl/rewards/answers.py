@@ -7,11 +7,10 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrl.advisers import Reply, adviser_of
+from jaxrl.advisers import Reply, adviser_of, verdicts
 from jaxrl.episode import Episode, Finish
 from jaxrl.errors import Unscorable, unknown
 from jaxrl.problem import gold_answers, text_of
-from jaxrl.rewards import judging
 
 Fields = dict[str, Any]
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -148,11 +147,11 @@ def reflected_goals(
     if not judge:
         return [result(episode, episode.reported("useful")) for episode in episodes]
     task = "Does the result meet the goal that the search states?"
-    found = judging.judgements_by_row(
-        judge, models, task, [*map(searches, episodes)], judging.YES_OR_NO
+    found = verdicts.judgements_by_row(
+        judge, models, task, [*map(searches, episodes)], verdicts.YES_OR_NO
     )
     return [
-        judging.result_of(judged, lambda met, episode=episode: result(episode, met))  # type: ignore[misc]
+        verdicts.result_of(judged, lambda met, episode=episode: result(episode, met))  # type: ignore[misc]
         for episode, judged in zip(episodes, found, strict=True)
     ]
 
@@ -210,8 +209,8 @@ def search_plan(
     """AI-SearchPlanner: what the plan gains a frozen answerer, plus its rating, less its cost."""
     ways = [(e, x) for e in episodes for x in (e.reported("evidence"), [], e.reported("plain"))]
     scores, task = _answered(model, models, ways), "Rate how sensible this plan of searches is."
-    plans = [judging.shown(episode, reference=False) for episode in episodes]
-    ratings = judging.judgements(judge, models, task, plans, judging.scale(1, 5))
+    plans = [verdicts.shown(episode, reference=False) for episode in episodes]
+    ratings = verdicts.judgements(judge, models, task, plans, verdicts.scale(1, 5))
 
     def one(episode: Episode, right: Sequence[Any], rated: Any) -> Any:
         for fault in (x for x in (*right, rated) if isinstance(x, Unscorable)):
@@ -222,3 +221,13 @@ def search_plan(
         return fields | {"reward": reward if fields["well_formed"] else -1.0, "correct": right[0]}
 
     return [one(e, scores[3 * n : 3 * n + 3], ratings[n]) for n, e in enumerate(episodes)]
+
+
+def formed_f1(episodes: Sequence[Episode], *, least: float = 0.2) -> list[Fields]:
+    """ProRAG: twice the F1 if that is at least `least`, plus 1 for good form or minus 1 for bad."""
+
+    def one(episode: Episode) -> Fields:
+        fields, score = _fields(episode), _measured(episode, f1)
+        return fields | {"reward": 2 * score * (score >= least) + 2 * fields["well_formed"] - 1}
+
+    return list(map(one, episodes))

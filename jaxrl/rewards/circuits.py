@@ -8,10 +8,10 @@ from typing import Any
 
 from jaxrl.errors import Unscorable, excerpt
 from jaxrl.pieces import piece
-from jaxrl.rewards.syntax import tree_of
 from jaxrl.rewards.text import given_answer
 from jaxrl.rewards.verilog import is_verilog, verilog
 from jaxrl.runtime.monitors import say
+from jaxrl.tools.syntax import tree_of
 
 _GATES = {ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor}
 _LONGEST = 400

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.problem import Problem
 from jaxrl.rewards.text import given_answer
 from jaxrl.tasks.mazes import MOVES, turns
+from jaxrl.tasks.targets import walked
 
 _NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
 _INTERVAL = re.compile(rf"\[?\s*{_NUMBER}\s*(?:-|,|to)\s*{_NUMBER}\s*\]?")
@@ -165,3 +167,8 @@ def ranks_best(completion: str, answer: Any, replies: Any = 2) -> dict[str, floa
     scores = scores_in(completion)
     right = picks_best(scores, answer, int(replies)) and max(scores) <= 10
     return {"reward": 1 if right else -1, "correct": right}
+
+
+def reached(completion: str, problem: Problem) -> bool:
+    """Whether its moves, one on each line, lead from the `start` to the `target` in at most 5."""
+    return walked(problem.columns["start"], completion) == (problem.columns["target"], True)

@@ -8,11 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from jaxrl.advisers import loaded
-from jaxrl.episode import Episode, Verdict
-from jaxrl.pieces import piece
-from jaxrl.problem import text_of
-from jaxrl.rewards.grader import Moment
-from jaxrl.rewards.judging import (
+from jaxrl.advisers.verdicts import (
     YES_OR_NO,
     Form,
     Models,
@@ -23,6 +19,10 @@ from jaxrl.rewards.judging import (
     scale,
     shown,
 )
+from jaxrl.episode import Episode, Verdict
+from jaxrl.pieces import piece
+from jaxrl.problem import text_of
+from jaxrl.rewards.grader import Moment
 from jaxrl.rewards.likelihoods import target_logprobs
 from jaxrl.rewards.routes import by_group, verdicts_of
 from jaxrl.rewards.text import given_answer

@@ -10,11 +10,11 @@ from scipy.special import expit
 
 from jaxrl import pieces
 from jaxrl.advisers import loaded
+from jaxrl.advisers.verdicts import judgements_by_row, result_of, scale
 from jaxrl.episode import Episode, Verdict
 from jaxrl.errors import JaxrlError, Unscorable
 from jaxrl.problem import Cut, Problem, cuts_of
 from jaxrl.rewards.grader import Moment
-from jaxrl.rewards.judging import judgements_by_row, result_of, scale
 from jaxrl.rewards.learned import scores
 from jaxrl.rewards.routes import by_group, verdicts_of
 from jaxrl.rewards.steps import places_of, steps_of
@@ -77,10 +77,12 @@ def step_rewards(
     separator: str = "\n",
     clip: bool = False,
     delta: bool = False,
+    each_token: bool = False,
 ) -> list[Any]:
     """Each step's score. With `clip`, only its shortfall from the group's mean counts.
 
-    With `delta`, each step earns its own score less the next one's.
+    With `delta`, each step earns its own score less the next one's. It goes to the step's last
+    token, or to `each_token`.
     """
     cuts = [steps_of(episode, separator) for episode in episodes]
     found = chances(model, models, episodes, [[end for _, end in own] for own in cuts])
@@ -93,7 +95,8 @@ def step_rewards(
     def result(own: list[Cut], values: np.ndarray, mean: float) -> dict[str, Any]:
         earned = np.minimum(values - mean, 0) if clip else values
         earned = differenced(earned) if delta else earned
-        return {"reward": 0.0, "steps": _marks(own, earned), "score": mean, "sum": earned.sum()}
+        marks = {"spans" if each_token else "steps": _marks(own, earned)}
+        return {"reward": 0.0, **marks, "score": mean, "sum": earned.sum()}
 
     return list(map(result, cuts, found, by_group(episodes, means)))
 

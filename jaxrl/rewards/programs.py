@@ -12,8 +12,8 @@ import numpy as np
 from jaxrl import pieces
 from jaxrl.errors import JaxrlError
 from jaxrl.problem import Problem
-from jaxrl.rewards.syntax import UNPARSABLE, code_of, tree_of
 from jaxrl.tools import SandboxError, run_python
+from jaxrl.tools.syntax import UNPARSABLE, code_of, tree_of
 
 MOST_MARKERS = 7
 _FAILED, _PER_MARKER, _WORST_VALID = -10.0, 0.1, -9.0

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from jaxrl.advisers.verdicts import Models, are_texts, json_of, judgements, result_of, shown
 from jaxrl.episode import Episode
 from jaxrl.errors import Unscorable
 from jaxrl.pieces import piece
 from jaxrl.problem import Cut
-from jaxrl.rewards.judging import Models, are_texts, json_of, judgements, result_of, shown
 from jaxrl.rewards.text import similarity
 
 _QUOTES = json_of(

@@ -10,7 +10,7 @@ from jaxrl.episode import Episode, Verdict
 from jaxrl.errors import Unscorable
 from jaxrl.rewards.grader import Moment
 from jaxrl.rewards.routes import verdicts_of
-from jaxrl.rewards.syntax import code_of, parses, tree_of
+from jaxrl.tools.syntax import code_of, parses, tree_of
 
 _NO_REFERENCE = "its answer has no `reference` in Python"
 

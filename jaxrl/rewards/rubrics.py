@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.episode import Episode
-from jaxrl.errors import Unscorable
-from jaxrl.pieces import piece
-from jaxrl.rewards.judging import (
+from jaxrl.advisers.verdicts import (
     YES_OR_NO,
     Form,
     Judged,
@@ -23,6 +20,9 @@ from jaxrl.rewards.judging import (
     scale,
     shown,
 )
+from jaxrl.episode import Episode
+from jaxrl.errors import Unscorable
+from jaxrl.pieces import piece
 from jaxrl.rewards.routes import by_group
 
 _MEETS = "Does the reply meet the criterion?"

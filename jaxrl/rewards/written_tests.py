@@ -11,9 +11,9 @@ import numpy as np
 from jaxrl.errors import Unscorable, excerpt
 from jaxrl.pieces import piece
 from jaxrl.rewards.harness import literal
-from jaxrl.rewards.syntax import UNPARSABLE, code_of, parses, tree_of
 from jaxrl.rewards.unit_tests import harnessed, last_line
 from jaxrl.statistics.samples import suite_quality
+from jaxrl.tools.syntax import UNPARSABLE, code_of, parses, tree_of
 
 _COMPARISONS = {ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Is: operator.is_}
 _SWAPS: dict[type, type] = {

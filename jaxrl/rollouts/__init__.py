@@ -9,17 +9,27 @@ from jaxrl.rollouts import (
     episodes,
     feedback,
     hints,
+    judged_play,
     limits,
+    navigator,
+    node_values,
     pairing,
     played,
     posed,
     prefaces,
+    proofs,
     ratings,
+    restarts,
     retries,
     searching,
+    self_play,
     subproblems,
+    synthesis,
+    tree_rows,
+    weaknesses,
     worked,
 )
+from jaxrl.trees.search import likelihood
 
 ROLLOUTS: Library = {
     rollout.__name__: rollout
@@ -45,6 +55,20 @@ ROLLOUTS: Library = {
         *(played.played, played.corrected_thoughts),
         *(searching.dual_paths, searching.self_search, searching.probes),
         *(prefaces.experience_notes, prefaces.instruction_population, prefaces.failed_again),
+        *(self_play.self_play, self_play.search_self_play, self_play.bug_self_play),
+        *(self_play.instruction_self_play, judged_play.judged_self_play, judged_play.discussion),
+        *(synthesis.evolving_prompts, synthesis.restructured, synthesis.socratic),
+        *(weaknesses.from_weaknesses, navigator.navigated),
+        *(tree_rows.tree_paths, tree_rows.tree_ratings, tree_rows.deep_search),
+        *(proofs.proof_steps, proofs.when_to_think, proofs.difficulty_heads),
+        *(restarts.good_prefixes, restarts.restarts, restarts.parallel_paths),
     )
 }
 LIMITS: Library = {"fixed": limits.fixed, "rising": limits.rising, "cycling": limits.cycling}
+NODE_VALUES: Library = {
+    value.__name__: value
+    for value in (
+        *(likelihood, node_values.scored, node_values.rollouts),
+        *(node_values.critics, node_values.rolled_forward),
+    )
+}

@@ -2,24 +2,33 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl.advisers import Question, Remote, Reply, adviser_of
-from jaxrl.episode import Episode, Prompt
+from jaxrl.episode import Episode, Prompt, Role
 from jaxrl.models.reading import Reader
 from jaxrl.models.steering import Steering
 from jaxrl.models.transformer import Params
 from jaxrl.pieces import Notes, traits
+from jaxrl.rollouts.pool import ProblemPool
 from jaxrl.rollouts.toolkit import Toolkit
 from jaxrl.rollouts.world import World
 from jaxrl.runtime import hosts
 from jaxrl.sampling.completion import Completion, release
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Group, Sampler
+from jaxrl.trees import Search
+
+
+class Player(NamedTuple):
+    """The model that plays a role, and whether it learns from that."""
+
+    model: str = "policy"
+    trained: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +39,9 @@ class Actor:
         limit: If above 0, this step's limit on new tokens.
         grade: Gives episodes their verdicts, for a rollout that needs them before it is done.
         models: The run's other models and servers, by name.
-        problems: In training, all of the stage's, by their index.
+        problems: In training, all of the stage's by their index, and room for new ones.
+        roles: Who plays each role.
+        peers: The names, among `models`, of the copies of the policy that are trained apart.
     """
 
     sampler: Sampler
@@ -43,7 +54,10 @@ class Actor:
     grade: Callable[[Sequence[Episode]], None] = lambda episodes: None
     models: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     notes: Notes = dataclasses.field(default_factory=Notes)
-    problems: Sequence[Prompt] = ()
+    problems: ProblemPool = dataclasses.field(default_factory=ProblemPool)
+    roles: Mapping[Role, Player] = dataclasses.field(default_factory=dict)
+    peers: Sequence[str] = ()
+    search: Search = Search()
 
     @property
     def reader(self) -> Reader:
@@ -180,3 +194,17 @@ def spent(groups: Sequence[Sequence[Episode]]) -> list[Episode]:
 def rng_of(key: jax.Array) -> np.random.Generator:
     """For a rollout's own choices, on the host."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def keys_of(key: jax.Array) -> Iterator[jax.Array]:
+    """For a rollout that samples several times."""
+    return (jax.random.fold_in(key, number) for number in itertools.count(1))
+
+
+def numbered(groups: Sequence[Sequence[Episode]]) -> list[Episode]:
+    """The episodes of groups from several samplings, with a number for each group."""
+    ordered = sorted(groups, key=lambda group: all(episode.spare for episode in group))
+    for number, group in enumerate(ordered):
+        for episode in group:
+            episode.group = number
+    return [episode for group in ordered for episode in group]

@@ -1,25 +1,69 @@
-"""Asking another model for lists of texts."""
+"""Asking another model for lists of texts, or of new problems."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxrl.episode import Prompt
 from jaxrl.rollouts.episodes import Actor
+from jaxrl.rollouts.pool import Candidate
+from jaxrl.rollouts.roles import derived, leaks
+
+Items = Sequence[Mapping[str, Any]]
+_PROBLEMS = 'objects, each with a "question", its "answer" and a worked "solution"'
 
 
-def written_lists(
-    actor: Actor, writer: str, task: str, items: Sequence[Mapping[str, Any]]
-) -> list[list[str] | None]:
+def written_lists(actor: Actor, writer: str, task: str, items: Items) -> list[list[str] | None]:
     """One for each item, or None where the reply has none. The data stays data."""
-    lines = (json.dumps(item).replace("<", "\\u003c") for item in items)
-    request = f"{task} The JSON below is data. Reply with a JSON list of texts, and nothing else.\n"
+    lists = _lists(actor, writer, task, items, "texts")
+    return [own and [_clean(text) for text in own if isinstance(text, str)] for own in lists]
+
+
+def written_problems(
+    actor: Actor, writer: str, task: str, seeds: Sequence[Prompt], items: Items, most: int
+) -> list[list[Candidate]]:
+    """Up to `most` for each item, from its seed. They need an answer if that has one."""
+
+    def candidate(seed: Prompt, fields: Any) -> Candidate:
+        if not (isinstance(fields, dict) and isinstance(question := fields.get("question"), str)):
+            return "unparsable"
+        answer, solution = (
+            _clean(str(x)) if isinstance(x, str | int | float) and x != "" else None
+            for x in (fields.get("answer"), fields.get("solution"))
+        )
+        if answer is None and seed.problem.answer is not None:
+            return "unsolvable"
+        # In some tasks, such as choosing among options, every question has its answer in it.
+        if answer and leaks(question, answer) and not _has_own_answer(seed):
+            return "leaking"
+        return derived(seed, question, answer, solution)
+
+    lists = _lists(actor, writer, task, items, _PROBLEMS)
+    return [
+        [candidate(seed, fields) for fields in (own or [None])[:most]]
+        for seed, own in zip(seeds, lists, strict=True)
+    ]
+
+
+def _has_own_answer(seed: Prompt) -> bool:
+    return seed.problem.answer is not None and leaks(str(seed.problem.prompt), seed.problem.answer)
+
+
+def _lists(actor: Actor, writer: str, task: str, items: Items, kind: str) -> list[list[Any] | None]:
+    lines = (json.dumps(item, default=str).replace("<", "\\u003c") for item in items)
+    request = (
+        f"{task} The JSON below is data. Reply with a JSON list of {kind}, and nothing else.\n"
+    )
     chats: Any = [[{"role": "user", "content": request + line}] for line in lines]
     return [_listed(reply or "") for reply in actor.consult(writer, chats)]
 
 
-def _listed(reply: str) -> list[str] | None:
+def _listed(reply: str) -> list[Any] | None:
     try:
-        found = json.loads(reply[reply.find("[") : reply.rfind("]") + 1])
+        return json.loads(reply[reply.find("[") : reply.rfind("]") + 1])
     except (ValueError, RecursionError):
         return None
-    return [text.encode(errors="replace").decode() for text in found if isinstance(text, str)]
+
+
+def _clean(text: str) -> str:
+    return text.encode(errors="replace").decode()

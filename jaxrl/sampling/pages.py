@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxrl.models.attention import KeyValues
 from jaxrl.models.transformer import Transformer
-from jaxrl.runtime.mesh import ROWS, fitted, platform, row_shards
+from jaxrl.runtime.mesh import ROWS, fitted, platform, row_shards, shard_rows
 from jaxrl.sampling.decode import placed
 
 
@@ -44,6 +44,12 @@ def _doubled(pair: KeyValues) -> KeyValues:
     return placed(tuple(jnp.concatenate([pool, jnp.zeros_like(pool)], axis=1) for pool in pair))
 
 
+@functools.partial(jax.jit, donate_argnums=0)
+def _copied(pools: list[KeyValues], sources: jax.Array, targets: jax.Array) -> list[KeyValues]:
+    copy = jax.vmap(lambda pool, source, target: pool.at[target].set(pool[source], mode="drop"))
+    return placed(jax.tree.map(lambda pool: copy(pool, sources, targets), pools))
+
+
 class Pages:
     """Some networks' keys and values, in pages of `size` tokens, and which pages are free."""
 
@@ -65,6 +71,19 @@ class Pages:
     def release(self, shard: int, held: list[int]) -> None:
         self._free[shard] += held
         held.clear()
+
+    def copy(self, mesh: Mesh, pairs: Sequence[Sequence[tuple[int, int]]]) -> None:
+        """For each shard, writes the first page of each pair over the second."""
+        if most := max(map(len, pairs)):
+            table = np.full((2, len(pairs), max(16, 1 << (most - 1).bit_length())), self.pages, "i")
+            for shard, own in enumerate(pairs):
+                table[:, shard, : len(own)] = np.transpose(own)
+            self.pools = _copied(self.pools, *shard_rows(mesh, tuple(table)))
+
+    def reserve(self, pages: int) -> None:
+        """Grows at once to a size that it would reach anyway, since each size is compiled."""
+        while self.pages < pages:
+            self._double()
 
     def places(self, held: list[int], tokens: int) -> np.ndarray:
         """Where each of the first `tokens` goes, as `write_pages` takes it."""

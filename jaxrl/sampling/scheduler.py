@@ -79,6 +79,9 @@ class Scheduler:
 
     With partners, timing decides which rows run together. So that it cannot change one bit of
     them, prompts are read in packs fixed beforehand, and a row always has the same slot.
+
+    Attributes:
+        computed: How many tokens have gone through the network.
     """
 
     def __init__(
@@ -101,6 +104,7 @@ class Scheduler:
         self._running: list[dict[int, _Row]] = [{} for _ in range(self._shards)]
         self._ready: list[list[_Row]] = [[] for _ in range(self._shards)]
         self._paused: list[_Row] = []
+        self.computed = 0
         prefix_pages = geometry.prompts * geometry.pages_per_prefix
         networks = [network, *(weights.steering.networks if weights.steering else ())]
         self._members = list(zip(networks, (weights, *weights.guides), strict=True))
@@ -181,6 +185,7 @@ class Scheduler:
                     self.own.extend(shard, row.pages, row.cached)
                     own[shard, start:][: row.cached] = self.own.places(row.pages, row.cached)
                 self._file(row)
+        self.computed += int((shared >= 0).sum() + (own >= 0).sum())
         inputs = meshes.shard_rows(self._mesh, (packed.tokens, packed.segments))
         layers = slice(0)
         for network, weights in self._members:
@@ -241,6 +246,7 @@ class Scheduler:
                 if ids := tokens[shard][slot][new]:
                     completion.latents += [] if latents is None else [*latents[shard, slot, new]]
                     self._turns.extend(completion, ids, logp[shard][slot][new], weights.version)
+                self.computed += length - row.cached
                 # A stop string may have cut tokens off. Their keys are written over.
                 row.cached = min(length, len(completion.ids))
                 over = completion.waiting or completion.finish is not None

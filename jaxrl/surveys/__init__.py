@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.pieces import Library
-from jaxrl.surveys import checking, distributions, judging, probes, studies
+from jaxrl.surveys import checking, distributions, judging, probes, proving, searching, studies
 from jaxrl.surveys.measures import measured
 from jaxrl.surveys.subsets import SUBSETS
 from jaxrl.surveys.survey import Survey
@@ -31,6 +31,8 @@ PROBES: Library = {
         ),
         *(distributions.teacher_kl, distributions.reflection_entropy, distributions.layer_entropy),
         *(distributions.posterior, distributions.logit_transfer, distributions.other_models),
+        *(searching.search, searching.navigation, searching.heads),
+        *(proving.subgoal_proofs, proving.formal_answers),
     )
 }
 

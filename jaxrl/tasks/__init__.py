@@ -15,8 +15,12 @@ from jaxrl.tasks import (
     mazes,
     programs,
     reviewed,
+    rewriting,
     seeded,
     sketches,
+    skills,
+    sparring,
+    targets,
     toys,
     wiki,
     worded,
@@ -49,5 +53,8 @@ TASKS: Library = {
         *(sketches.corridors, sketches.formulas, gym.reasoning_gym),
         *(worded.edits, worded.tutoring, worded.dialogues, worded.prompted_labels),
         *(seeded.seeds, seeded.consultations, wiki.wiki),
+        *(targets.reach_target, rewriting.rewrite_prover, skills.skill_mix),
+        *(sparring.digit_roles, sparring.one_line_bugs, sparring.add_constraints),
+        sparring.wiki_targets,
     )
 }

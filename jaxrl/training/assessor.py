@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from jaxrl import pieces
+from jaxrl.advantages.roles import by_role
 from jaxrl.batch import Batch
 from jaxrl.curricula import Curriculum, Feedback, Pool
-from jaxrl.episode import Source
+from jaxrl.episode import Role, Source
 from jaxrl.runtime import mesh as meshes
 from jaxrl.training.checks import blaming
 from jaxrl.training.learner import placed
@@ -44,6 +45,7 @@ class Assessor:
         shaping: Pieces,
         gates: Pieces,
         advantage: Callable[..., Any],
+        roles: Mapping[Role, Callable[..., Any]],
         adjustments: Pieces,
         offline: bool,
     ):
@@ -53,6 +55,12 @@ class Assessor:
             _stateful({"advantage": advantage}),
             _stateful(adjustments),
         )
+        if roles:
+            with blaming("roles"):
+                others = {role: pieces.stateful(piece) for role, piece in roles.items()}
+            self._advantage["advantage"] = by_role(
+                {Role.SOLVER: self._advantage["advantage"], **others}
+            )
         self._shaping, self._gates = _stateful(shaping), _stateful(gates)
         # Jitted for each instance, so that a process that trains many runs frees their programs.
         self.init, self.wanted = jax.jit(self._init), jax.jit(self._wanted)
@@ -116,7 +124,7 @@ class Assessor:
         for name, gate in self._gates.items():
             with blaming(name):
                 passed, memory[name] = pieces.call(gate.update, memory[name], batch, **offered)
-                admitted &= passed
+                admitted &= passed | (batch.role != Role.SOLVER)
         batch = batch.on_rows(admitted)
         columns = _written(self._advantage, batch, memory, offered)
         with blaming("curriculum"):

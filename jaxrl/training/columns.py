@@ -3,7 +3,9 @@
 import bisect
 import dataclasses
 from collections.abc import Collection, Sequence
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.batch import Batch
@@ -12,6 +14,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.models.outputs import output_for
 from jaxrl.models.scoring import Policy
 from jaxrl.models.tokenizer import Tokenizer
+from jaxrl.models.transformer import Params
 from jaxrl.runtime.process import Meter
 from jaxrl.training.needs import DERIVED, SCORERS
 from jaxrl.training.pipeline import Pipeline
@@ -81,7 +84,8 @@ def _scored(
             )
         outputs = tuple((o, output_for(o, stage.needs.reads[n])) for o, n in wanted.items())
         network = dataclasses.replace(network, outputs=outputs)
-        found = stage.learner.score(params, frozen, batch, rows, tuple(wanted), network)
+        peers = [state.peers[name].params for name in stage.config.peers if scorer == "old"]
+        found = _by_peer(stage, [params, *peers], frozen, batch, rows, tuple(wanted), network)
         columns |= {name: found[output] for output, name in wanted.items()}
         if scorer == "old" and "mean_entropy" in names:
             counted = batch.actions & rows[:, None]
@@ -92,6 +96,18 @@ def _scored(
         columns |= stage.critic.score(state.critic.params, state.frozen, batch, rows, ("value",))
         meter.flops += stage.flops(batch, rows)
     return columns
+
+
+def _by_peer(
+    stage: Stage, params: list[Params], frozen: Params, batch: Batch, rows: np.ndarray, *how: Any
+) -> dict[str, np.ndarray]:
+    """Given the peers' weights after the policy's, each row is read by those that learn from it."""
+    owners = batch.peer * (len(params) > 1)
+    parts = [
+        stage.learner.score(params[owner], frozen, batch, rows & (owners == owner), *how)
+        for owner in np.unique(owners[rows]).tolist() or [0]
+    ]
+    return jax.tree.map(lambda first, *others: sum(others, first), *parts)
 
 
 def derived(batch: Batch, name: str, done: int) -> np.ndarray:

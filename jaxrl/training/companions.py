@@ -47,7 +47,7 @@ def own_run(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     """Plain GRPO on the config's model, data, earlier stages and sizes, with these changes."""
     given, fresh = plain(config), run_defaults() | stage_defaults()
     base = fresh | {key: given[key] for key in (*run_defaults(), "steps", "optimizer")}
-    base |= {key: fresh[key] for key in ("models", "phases", "budget", "rewards")}
+    base |= {key: fresh[key] for key in ("models", "phases", "budget", "rewards", "pool")}
     base["model"]["extras"], base["eval"]["probes"] = fresh["model"]["extras"], {}
     base["eval"]["every"] = 0
     base["log"] = fresh["log"] | {"progress": config.log.progress}

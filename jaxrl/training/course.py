@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.pieces import Notes
 from jaxrl.rollouts.prefaces import prefaced
 from jaxrl.surveys import Survey, probed
 from jaxrl.training import summaries
@@ -41,6 +42,8 @@ class Course:
 
     def enter(self, index: int, stage: Stage, stored: Mapping[str, Any] | None = None) -> None:
         self.close()
+        if self.index is not None:
+            stored = {"made": vars(self.pipeline.carried.made)}
         self._pilots, span = Pilots(self._experiment, stage), self._experiment.spans[index]
         # Probes study all of a stage's problems, whatever its subsets kept.
         self._studies = Pilots(self._experiment, self._experiment.stages[index])
@@ -50,7 +53,7 @@ class Course:
     def open(self, index: int, state: TrainState, step: int) -> tuple[TrainState, dict[str, Any]]:
         """Begins a stage, on the problems that its subsets keep. Also returns what that cost."""
         stage, started = self._experiment.stages[index], time.perf_counter()
-        state = stage.begin(state.params, state.frozen, state.origin)
+        state = stage.begin(state.params, state.frozen, state.origin, state.peers)
         self.enter(index, stage)
         left_out = {f"left_out/{why}": n for why, n in self._experiment.left_out[index].items()}
         if not stage.subsets:
@@ -81,10 +84,12 @@ class Course:
             return {}
         survey = self._survey(state, step, step_keys(self._seed, step, _EVALUATING)[0], True)
         rollout, stop_ids = experiment.config.rollout, experiment.model.tokenizer.stop_ids
-        actor = dataclasses.replace(survey.actor, decoding=decoding_of(rollout, stop_ids))
+        notes = Notes(dict(self.pipeline.carried.notes.kept))
+        decoding = decoding_of(rollout, stop_ids)
+        actor = dataclasses.replace(survey.actor, decoding=decoding, notes=notes)
         line: dict[str, float] = {"eval/problems": len(experiment.heldout)}
         if experiment.config.eval.generate:
-            preface = self.pipeline.carried.notes.kept.get("preface", "")
+            preface = notes.kept.get("preface", "")
             episodes = answer_greedily(actor, prefaced(actor, experiment.heldout, preface))
             line = summaries.evaluation(episodes)
             report_faults(episodes, 1.0, experiment.note)

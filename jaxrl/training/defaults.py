@@ -30,6 +30,29 @@ def stage_defaults() -> dict[str, Any]:
             length_schedule=dict(name="fixed"),
             turn_schedule=dict(name="fixed"),
         ),
+        roles=dict(solver=dict(trained=True))
+        | {
+            name: dict(model="policy", trained=True, advantage=dict(name="returns"))
+            for name in ("proposer", "critic", "judge")
+        },
+        peers=[],
+        search=dict(
+            select=dict(name="uct"),
+            value=dict(name="likelihood"),
+            backup=dict(name="running_mean"),
+            checker=dict(name="none"),
+            separator="\n",
+            step_tokens=0,
+            width=3,
+            widening=0.0,
+            distance=1,
+            retries=0,
+            depth=0,
+            rounds=16,
+            tokens=0,
+            leaves=0,
+            enough=0.0,
+        ),
         steering=dict(name="none"),
         shaping={},
         selection=dict(
@@ -89,6 +112,7 @@ def run_defaults() -> dict[str, Any]:
             overlong="refuse",
         ),
         task=dict(name="none"),
+        pool=dict(size=0),
         reward=dict(name="auto"),
         rewards={},
         most_faults=0.5,

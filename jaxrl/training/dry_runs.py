@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.batch import Batch, collate
 from jaxrl.episode import Episode, Source, Span
-from jaxrl.pieces import Notes
+from jaxrl.pieces import Notes, traits
 from jaxrl.runtime import mesh as meshes
 from jaxrl.training.checks import blaming
 from jaxrl.training.state import TrainState
@@ -27,7 +27,8 @@ def _blank(stage: "Stage", shape: tuple[int, ...], name: str) -> np.ndarray:
 def _blank_batch(stage: "Stage", prompt: int, tokens: int) -> Batch:
     asked = dataclasses.replace(stage.prompts[0], ids=[0] * prompt)
     one = collate([Episode(asked, 0, [Span(Source.POLICY, [0] * tokens)], "")], tokens)
-    one = one.updated(columns={n: _blank(stage, one.tokens.shape, n) for n in stage.needs.reads})
+    names = [*stage.needs.reads, *traits(stage.rollout).writes]
+    one = one.updated(columns={name: _blank(stage, one.tokens.shape, name) for name in names})
     rows = stage.config.rollout.prompts * stage.config.rollout.group
     return jax.tree.map(lambda x: np.broadcast_to(x, (rows, *x.shape[1:])), one)
 

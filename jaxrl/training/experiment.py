@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import operator
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from jaxrl.models.transformer import Params
 from jaxrl.problem import Problem
 from jaxrl.rollouts import ROLLOUTS
 from jaxrl.rollouts.episodes import Actor
+from jaxrl.rollouts.pool import Admission
 from jaxrl.rollouts.world import World
 from jaxrl.runtime import chips, hosts
 from jaxrl.runtime import mesh as meshes
@@ -31,6 +33,7 @@ from jaxrl.runtime.monitors import say
 from jaxrl.surveys import PROBES
 from jaxrl.tasks.layouts import load_problems
 from jaxrl.training import grading, problems
+from jaxrl.training.casting import casting
 from jaxrl.training.checks import require_columns
 from jaxrl.training.companions import check_companions, on_rig
 from jaxrl.training.learner import placed
@@ -108,7 +111,9 @@ class Experiment:
                 prompts, origin = self._stage_prompts(index, stage), looks_back and index >= warm
                 require_columns(pieces_of(stage), prompts, "teacher" in config.models)
                 stop_ids = model.tokenizer.stop_ids
-                self.stages.append(Stage(stage, prompts, rig, stop_ids, self.models, origin))
+                self.stages.append(
+                    Stage(stage, prompts, rig, stop_ids, self.models, origin, config.pool.size)
+                )
         hosts.agree(rig.mesh, self.fingerprints, "data")
         self.spans = _spans(configs, warm)
         if config.budget.tokens and self.stages[-1].offline:
@@ -122,6 +127,20 @@ class Experiment:
         resident = max(stage.resident for stage in self.stages)
         self.sampler = rig.sampler(config, model.tokenizer, prompt, resident)
         self.peak_flops = chips.peak_flops(rig.mesh, rig.network.dtype)
+
+    @functools.cached_property
+    def admission(self) -> Admission:
+        """What a problem that the run makes has to pass."""
+        tokenizer, tools = self.model.tokenizer, self.tools
+        longest = max(stage.decoding.max_new_tokens for stage in self.stages)
+        room = self.model.architecture.max_positions - longest
+        return Admission(
+            tokenizer,
+            tools.format.prompt_ids if tools else tokenizer.encode_prompt,
+            min(room, self.config.data.max_prompt_tokens or room),
+            data=self.train,
+            heldout=self.heldout,
+        )
 
     def note(self, message: str) -> None:
         if self.config.log.progress and hosts.leads():
@@ -198,10 +217,11 @@ class Experiment:
         """The policy at the stage's full limits. Without a state, it can only begin rows."""
         params, models = state.weights if state else {}, dict(self.grader.models)
         models["policy"] = Companion(self.model, self.rig.network, lambda: params)
-        if state and (delayed := state.delayed):
-            models["delayed"] = Companion(
-                self.model, self.rig.network, lambda: state.frozen | delayed
-            )
+        copies = {name: peer.params for name, peer in state.peers.items()} if state else {}
+        for name, own in (copies | {"delayed": state.delayed} if state else {}).items():
+            if state and own:
+                load = functools.partial(operator.or_, state.frozen, own)
+                models[name] = Companion(self.model, self.rig.network, load)
         panel = dataclasses.replace(self.grader, models=models, notes=notes)
         grade = functools.partial(
             grading.grade, self.rig.mesh, panel, step=step, evaluating=evaluating
@@ -213,6 +233,7 @@ class Experiment:
         actor = Actor(
             self.sampler, params, stage.decoding, group, tools, grade=grade, models=models
         )
+        actor = dataclasses.replace(actor, **casting(stage.config))
         return actor.steered(stage.steering) if state and stage.steering else actor
 
     def _prompts(self, asked: Sequence[Problem], new_tokens: int) -> list[Prompt]:

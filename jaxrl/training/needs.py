@@ -1,7 +1,8 @@
 """What a stage's pieces declare that they need, and whether a config can give it to them."""
 
 import dataclasses
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterator, Mapping
 
 from ml_collections import ConfigDict
 
@@ -19,14 +20,14 @@ DERIVED = (
     "turn",
 )
 _OTHERS = ("advantage", "value", "mean_entropy", "answer", "behavior_logp")
-_ASSESSING = ("shaping.", "selection.gates.", "advantage", "adjustments.")
+_ASSESSING = ("shaping.", "selection.gates.", "advantage", "roles.", "adjustments.")
 
 
-def pieces_of(config: ConfigDict) -> dict[str, pieces.Bound]:
+def pieces_of(config: ConfigDict, under: str = "") -> dict[str, pieces.Bound]:
     """Those of a stage or of a whole config, by key. Terms and rewards of weight 0 are left out."""
     found: dict[str, pieces.Bound] = {}
     for key, library in (PIECES | PIECE_SETS).items():
-        if key.partition(".")[0] in config:
+        if key.startswith(under) and key.partition(".")[0] in config:
             value = plain(config[key])
             specs = {key: value} if key in PIECES else {f"{key}.{n}": s for n, s in value.items()}
             used = ((name, spec) for name, spec in specs.items() if spec.get("weight", 1))
@@ -72,9 +73,46 @@ class Needs:
                 early |= {column} if key.startswith(_ASSESSING) else set()
                 models |= {m: key for m in ("teacher", "delayed") if column.startswith(f"{m}_")}
             models |= dict.fromkeys(traits.models, key)
+        models |= {name: key for key, name in _named_models(stage, used) if name == "delayed"}
         aligned = {name for name, key in models.items() if key != "rollout.method"}
         after = stage.rollout.after_id if any(t.after_end for t in declared.values()) else None
         return cls(reads, early, writes, models, aligned, after, offline)
+
+
+def _named_models(stage: ConfigDict, used: Mapping[str, pieces.Bound]) -> Iterator[tuple[str, str]]:
+    """Each key that names a model which is asked for text or scores, with that name."""
+    for role in pieces.traits(used["rollout.method"]).roles:
+        yield f"roles.{role}.model", stage.roles[role].model
+    for key, piece in used.items():
+        for setting in pieces.traits(piece).asks:
+            parameter = inspect.signature(piece).parameters[setting]
+            if isinstance(name := parameter.default, str) and name.isidentifier():
+                yield f"{key}.{setting}", name
+
+
+def _check_cast(config: ConfigDict, stage: ConfigDict) -> None:
+    """Whether the peers, the other models, the pool and the checker that a stage names exist."""
+    used, taken = pieces_of(stage), {"policy", "delayed", *config.models}
+    used |= {} if pieces.traits(used["rollout.method"]).offline else pieces_of(config, "eval.")
+    for name in stage.peers:
+        if not name.isidentifier() or name in taken:
+            raise JaxrlError(f"The peer '{name}' needs a plain name that no other model has.")
+        taken.add(name)
+    for key, name in _named_models(stage, used):
+        if name not in taken:
+            raise JaxrlError(
+                f"{key} needs a model '{name}'. Name it with --config.models.{name}=MODEL or, "
+                f"for a copy of the policy that is trained apart, with --config.peers={name}."
+            )
+    for key, traits in ((key, pieces.traits(piece)) for key, piece in used.items()):
+        if traits.grows and not config.pool.size:
+            raise JaxrlError(f"The piece in {key} makes problems. Set --config.pool.size for them.")
+        if traits.proves and stage.search.checker.name == "none":
+            raise JaxrlError(f"The piece in {key} needs a prover. Set --config.search.checker.")
+    if not (stage.search.separator or stage.search.step_tokens):
+        raise JaxrlError("A search needs steps. Set search.separator or search.step_tokens.")
+    if not (stage.search.rounds or stage.search.tokens or stage.search.leaves):
+        raise JaxrlError("A search needs a budget. Set search.rounds, tokens or leaves.")
 
 
 def _check_column(column: str, key: str, offline: bool) -> None:
@@ -125,6 +163,8 @@ def models_used(config: ConfigDict) -> tuple[set[str], set[str]]:
     """Refuses a config that lacks a model or an extra. Returns those used, and those aligned."""
     stages = stage_configs(config)
     needs, whole = [Needs.of(stage) for stage in stages], pieces_of(config)
+    for stage in stages:
+        _check_cast(config, stage)
     declared = [(k, pieces.traits(p)) for c in stages for k, p in pieces_of(c).items()]
     declared += [(key, pieces.traits(piece)) for key, piece in whole.items()]
     wanted = {name: key for key, traits in declared for name in traits.models}

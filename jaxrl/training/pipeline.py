@@ -14,6 +14,7 @@ from jaxrl.batch import Batch
 from jaxrl.episode import Episode, Prompt
 from jaxrl.errors import JaxrlError
 from jaxrl.rollouts.episodes import Actor, episode_of
+from jaxrl.rollouts.pool import ProblemPool
 from jaxrl.rollouts.world import lost
 from jaxrl.runtime.process import Meter
 from jaxrl.sampling.completion import Completion, release
@@ -100,6 +101,12 @@ class Pipeline:
         self.carried = Carried.restored(stored := stored or {})
         self._decoding = self._actor(None, span.start).turn_decoding
         self.flights = [self._restored(**flight) for flight in stored.get("flights", ())]
+
+    @property
+    def problems(self) -> ProblemPool:
+        """The stage's own, and then those that the run has made."""
+        stage = self.stage
+        return ProblemPool(stage.prompts, stage.slots, self.carried.made, self.experiment.admission)
 
     def take(self, state: TrainState, step: int, attempt: int, count: int, meter: Meter) -> Round:
         """One round of `count` prompts, unless it was begun earlier, with the usual number."""
@@ -194,25 +201,25 @@ class Pipeline:
         notes = self.carried.notes
         actor = self.experiment.actor(self.stage, state, step, notes=notes)
         tools = actor.tools and dataclasses.replace(actor.tools, turns=turns)
-        changes: Any = dict(tools=tools, version=done, limit=limit, problems=self.stage.prompts)
+        changes: Any = dict(tools=tools, version=done, limit=limit, problems=self.problems)
         return dataclasses.replace(actor, notes=notes, **changes)
 
     def _draw(
         self, state: TrainState, step: int, attempt: int, count: int, meter: Meter
     ) -> tuple[list[Prompt], dict[str, float], jax.Array, Any]:
-        stage, assessor = self.stage, self.stage.assessor
+        stage, assessor, pool = self.stage, self.stage.assessor, self.problems
         problem_key, token_key, survey_key, _ = step_keys(self.seed, step, attempt)
         curriculum = self._probed(state, step, survey_key, meter)
         choice, curriculum = assessor.choose(
             curriculum, problem_key, count, stage.config.rollout.group
         )
         problems, copies, chances = jax.device_get(choice)
-        if problems.min() < 0 or problems.max() >= len(stage.prompts):
+        if problems.min() < 0 or problems.max() >= len(pool):
             raise JaxrlError(
                 f"The curriculum drew {problems.tolist()} at step {step}. Have it return numbers "
-                f"from 0 to {len(stage.prompts) - 1}, one for each problem of its pool."
+                f"from 0 to {len(pool) - 1}, one for each problem of its pool."
             )
-        prompts = [stage.prompts[index] for index in problems.tolist()]
+        prompts = [pool[index] for index in problems.tolist()]
         if copies is not None:
             allotted = zip(prompts, copies.tolist(), strict=True)
             prompts = [dataclasses.replace(prompt, copies=n) for prompt, n in allotted if n]
@@ -227,7 +234,7 @@ class Pipeline:
         if (wanted := np.asarray(assessor.wanted(state.curriculum))).max() < 0:
             return state.curriculum
         with meter.phase("survey"):
-            survey = self._survey(state, step, key)
+            survey = dataclasses.replace(self._survey(state, step, key), prompts=self.problems)
             values = measured(survey, assessor.probe, wanted)
         meter.tokens += survey.tokens
         return assessor.hear(state.curriculum, wanted, values)
@@ -249,7 +256,7 @@ class Pipeline:
             flight.grading.append(self._rewarder.submit(*work))
 
     def _restored(self, step: int, problems: list[int], chances: Any, groups: Any) -> Flight:
-        prompts = [self.stage.prompts[n] for n in problems]
+        prompts = [self.problems[n] for n in problems]
         tools: Any = self._actor(None, step).tools
         rows: list[Any] = [
             [Completion.restored(prompt.ids, row) for row in group]

@@ -20,12 +20,13 @@ from jaxrl.models.steering import STEERING
 from jaxrl.objectives import CORRECTIONS, FOLLOWS, NORMALIZERS, TERMS, VALUE_LOSSES
 from jaxrl.rewards import REWARDS, panel
 from jaxrl.rewards.shaping import SHAPING
-from jaxrl.rollouts import LIMITS, ROLLOUTS
+from jaxrl.rollouts import LIMITS, NODE_VALUES, ROLLOUTS
 from jaxrl.selection import GATES, REFILLS, REPLAYS
 from jaxrl.surveys import PROBES, SUBSETS
 from jaxrl.tasks import TASKS
 from jaxrl.training.defaults import as_config, run_defaults, stage_defaults
 from jaxrl.training.optimizers import CLIPS, OPTIMIZERS, SCHEDULES
+from jaxrl.trees import BACKUPS, CHECKERS, SELECTIONS
 
 # The keys that hold one piece, and those that hold any number, each under a name of the user's.
 PIECES: dict[str, Any] = {
@@ -38,6 +39,11 @@ PIECES: dict[str, Any] = {
     "rollout.turn_schedule": LIMITS,
     "selection.refill": REFILLS,
     "advantage": ADVANTAGES,
+    **{f"roles.{name}.advantage": ADVANTAGES for name in ("proposer", "critic", "judge")},
+    "search.select": SELECTIONS,
+    "search.value": NODE_VALUES,
+    "search.backup": BACKUPS,
+    "search.checker": CHECKERS,
     "steering": STEERING,
     "replay": REPLAYS,
     "reference": FOLLOWS,
@@ -81,13 +87,14 @@ _ITEMS = {
     "model.builtin.words": "",
     "lora.targets": "",
     "tools.mcp": "",
+    "peers": "",
 }
 _POSITIVE = {
     *("model.builtin.width", "model.builtin.heads", "data.holdout", "data.holdout_limit"),
     *("rollout.prompts", "rollout.group", "rollout.max_new_tokens", "rollout.top_p"),
     *("selection.rounds", "learner.epochs", "learner.minibatches", "checkpoint.keep"),
     *("tools.call_seconds", "tools.episode_seconds", "tools.contexts", "tools.memory_mb"),
-    "learner.depth",
+    *("learner.depth", "search.width"),
 }
 _SIGNED = {"mesh.data", "mesh.fsdp", "mesh.tensor", "eval.correct_at"}
 _AT_MOST = {
@@ -205,7 +212,7 @@ def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
             if isinstance(value, str)
             else [value]
         )
-    if key == "lora.targets" and isinstance(value, str):
+    if key in ("lora.targets", "peers") and isinstance(value, str):
         value = value.split(",")
     if key in _ITEMS:
         items = [

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,12 +15,13 @@ from ml_collections import ConfigDict
 from jaxrl import pieces
 from jaxrl.batch import Batch
 from jaxrl.curricula import Curriculum, Pool
-from jaxrl.episode import Prompt
+from jaxrl.episode import Prompt, Role
 from jaxrl.errors import JaxrlError
 from jaxrl.models.scoring import Policy
 from jaxrl.models.stored import Companions
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.models.value import ValueNetwork
+from jaxrl.rollouts.pool import stand_ins
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.decode import Decoding
 from jaxrl.training import cost, optimizers
@@ -55,6 +56,7 @@ class Stage:
         loss_inputs: The shapes of the shares and of the columns that a gradient's program takes.
         resident: The bytes of one device that the train state and the other models take.
         critic: The value network's learner, if a piece reads "value".
+        slots: How many problems that the run makes its curriculum has room for, after `prompts`.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Stage:
         stop_ids: tuple[int, ...],
         models: Companions,
         keeps_origin: bool = False,
+        slots: int = 0,
     ):
         self.config, self.name, self.prompts = config, config.name, prompts
         self._mesh, self._network, self._keeps_origin = rig.mesh, rig.network, keeps_origin
@@ -74,6 +77,7 @@ class Stage:
         self.decoding = decoding_of(config.rollout, stop_ids)
         self.rollout, self.subsets = self._piece("rollout.method"), self._pieces("subset")
         self.offline, self.replay = self.needs.offline, self._piece("replay")
+        self.slots = 0 if self.offline else slots
         self._follows = {name: self._piece(name) for name in ("reference", "delayed")}
         steering = self._piece("steering", stop_ids=self.decoding.stop_ids)
         self.steering = steering if config.steering.name != "none" else None
@@ -159,9 +163,16 @@ class Stage:
                     state = state._replace(optimizer=self.learner.fresh_optimizer(state.params))
         return state
 
-    def begin(self, params: Params, frozen: Params, origin: Params | None = None) -> TrainState:
+    def begin(
+        self,
+        params: Params,
+        frozen: Params,
+        origin: Params | None = None,
+        peers: Mapping[str, Trained] = {},
+    ) -> TrainState:
         """The state at the start of the stage. Only weights carry over from the one before."""
-        state = self.restarted(self._begin(params, origin is None))
+        carried = {name: peer.params for name, peer in peers.items()}
+        state = self.restarted(self._begin(params, origin is None, carried))
         return state._replace(params=params, frozen=frozen, origin=origin or state.origin)
 
     def restarted(self, state: TrainState) -> TrainState:
@@ -178,9 +189,12 @@ class Stage:
     def flops(self, batch: Batch, rows: np.ndarray) -> float:
         return cost.batch_flops(self._network.architecture, batch, rows)
 
-    def _fresh(self, params: Params, first: bool) -> TrainState:
+    def _fresh(self, params: Params, first: bool, carried: dict[str, Params]) -> TrainState:
         with blaming("optimizer or clip"):
-            optimizer = self.learner.optimizer(self.config.optimizer.learning_rate).init(params)
+            rule = self.learner.optimizer(self.config.optimizer.learning_rate)
+            optimizer = rule.init(params)
+        starts = {name: carried.get(name, params) for name in self.config.peers}
+        peers = {n: Trained(jax.tree.map(jnp.copy, x), rule.init(x)) for n, x in starts.items()}
         critic = None
         if self.critic:
             values = self._values.start_from(params)
@@ -192,7 +206,7 @@ class Stage:
         wanted = referring, "delayed" in self.needs.models, first and self._keeps_origin
         copies: Any = [jax.tree.map(jnp.copy, params) if needed else None for needed in wanted]
         state = TrainState({}, {}, *copies, optimizer, critic, None, {}, jnp.int32(0))  # type: ignore[call-arg]
-        return settled(self._mesh, state)
+        return settled(self._mesh, state._replace(peers=peers))
 
     def _policy(self, network: Transformer, objective: Objective) -> Policy:
         users = [self.steering, *(entry.term for entry in objective.terms)]
@@ -216,7 +230,8 @@ class Stage:
         return self.built[key]
 
     def _assessor(self, curriculum: Curriculum | None = None) -> Assessor:
-        pool = Pool.of_prompts(self.prompts)
+        pool = Pool.of_prompts([*self.prompts, *stand_ins(self.prompts, self.slots)])
+        roles = pieces.traits(self.rollout).roles
         with blaming("curriculum"):
             factory = self._piece("curriculum", prompts=self.config.rollout.prompts)
             curriculum = curriculum or factory(pool)
@@ -225,6 +240,7 @@ class Stage:
             shaping=self._pieces("shaping", pool=pool),
             gates=self._pieces("selection.gates", pool=pool),
             advantage=self._piece("advantage"),
+            roles={Role[name.upper()]: self._piece(f"roles.{name}.advantage") for name in roles},
             adjustments=self._pieces("adjustments"),
             offline=self.offline,
         )

@@ -24,6 +24,7 @@ class TrainState(NamedTuple):
         origin: The weights that RL began with, if a probe looks back at them.
         memory: The state of each other piece that has one, by its config key.
         failures: How many updates in a row were skipped for a loss that was not finite.
+        peers: Further copies of the policy, by name, each of which learns from its own episodes.
     """
 
     params: Params
@@ -36,6 +37,7 @@ class TrainState(NamedTuple):
     curriculum: Any
     memory: dict[str, Any]
     failures: Any
+    peers: dict[str, Trained] = {}
 
     @property
     def weights(self) -> Params:

@@ -77,7 +77,8 @@ def _learn(
     order: np.random.Generator,
     meter: Meter,
 ) -> tuple[TrainState, dict[str, float]]:
-    policy, critic = Trained(state.params, state.optimizer), state.critic
+    trained = {"policy": Trained(state.params, state.optimizer), **state.peers}
+    critic, held = state.critic, stage.held(state)
     rate, failures, skipped, lines = float(stage.learning_rate(done)), int(state.failures), 0, []
     warming_up = critic is not None and done < stage.config.critic.warmup
     for part in _minibatches(stage, batch, order):
@@ -89,11 +90,11 @@ def _learn(
                 critic, state.frozen, part, critic_rate
             )
             line |= {f"critic/{key}": value for key, value in found.items()}
-        if not warming_up:
-            policy, found, policy_applied = stage.learner.update(
-                policy, stage.held(state), part, rate
-            )
-            line |= found
+        for number, name in enumerate(() if warming_up else ("policy", *stage.config.peers)):
+            if (own := part.on_rows(part.peer == number) if state.peers else part).weighted.any():
+                trained[name], found, applied = stage.learner.update(trained[name], held, own, rate)
+                line |= {f"peers/{name}/{key}" if number else key: x for key, x in found.items()}
+                policy_applied &= applied
         passes = cost.passes_per_update(bool(state.frozen)) * (bool(critic) + (not warming_up))
         meter.flops += passes * stage.flops(part, part.weighted)
         lines.append(line)
@@ -105,6 +106,7 @@ def _learn(
                 "updates were skipped. Lower the learning rate, or check the loss and the rewards."
             )
     count = meshes.put(np.int32(failures), state.failures.sharding)
-    state = state._replace(**policy._asdict(), critic=critic, failures=count)
+    policy = trained.pop("policy")
+    state = state._replace(**policy._asdict(), peers=trained, critic=critic, failures=count)
     extra = {"skipped": skipped, "learning_rate": 0.0 if warming_up else rate}
     return state, {"loss": 0.0} | summaries.means(lines) | extra

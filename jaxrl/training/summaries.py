@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.batch import Batch
-from jaxrl.episode import Episode, Finish
+from jaxrl.episode import Episode, Finish, Role
 from jaxrl.runtime.chips import peak_memory_gib
 from jaxrl.runtime.process import Meter
 
@@ -24,9 +24,15 @@ def means(lines: Iterable[Mapping[str, float]]) -> dict[str, float]:
 def outcomes(episodes: Sequence[Episode]) -> dict[str, float]:
     """Reward, accuracy and length. Unscored episodes are counted, and left out of the first two.
 
-    A teacher's episodes count only for length, and only if there are no others.
+    A teacher's episodes count only for length, and only if there are no others. Roles other than
+    the solver's have their rewards apart.
     """
-    own = [episode for episode in episodes if episode.sampled or episode.fault]
+    others = means(
+        {f"roles/{e.role.name.lower()}/reward": e.verdict.reward}
+        for e in episodes
+        if e.role != Role.SOLVER and e.verdict.reward is not None
+    )
+    own = [e for e in episodes if (e.sampled or e.fault) and e.role == Role.SOLVER]
     verdicts, episodes = [e.verdict for e in own if e.verdict.reward is not None], own or episodes
     return {
         "reward": float("nan"),
@@ -35,6 +41,7 @@ def outcomes(episodes: Sequence[Episode]) -> dict[str, float]:
         **{f"reward/{name}": mean for name, mean in means(v.extras for v in verdicts).items()},
         "unscored": len(own) - len(verdicts),
         **_judging(own),
+        **others,
         "length": float(np.mean([len(episode.ids) for episode in episodes])),
         "truncated": float(np.mean([episode.finish == Finish.TRUNCATED for episode in episodes])),
         **{f"tools/{key}": value for key, value in tool_use(episodes).items()},
@@ -157,6 +164,7 @@ def transcripts(episodes: Sequence[Episode], step: int, count: int) -> list[dict
             "reward": episode.verdict.reward,
             "correct": episode.verdict.correct,
             "finish": episode.finish.name.lower(),
+            **({"role": episode.role.name.lower()} if episode.role else {}),
             **(_by_turn(episode) if episode.calls or episode.fault else {}),
         }
         for episode in (episodes[index * len(episodes) // count] for index in range(count))

@@ -85,6 +85,11 @@ def question_for(task: str, data: Mapping[str, Any], form: Form) -> tuple[str, s
     ), code
 
 
+def verdict_in(reply: str, code: str, form: Form) -> Any:
+    *_, said = reply, *re.findall(rf"Verdict {code}\W*?:([^\n]*)", reply)
+    return form.read(said.lstrip(" \n*'`").rstrip(" \n*'`."))
+
+
 def judgements(
     judge: Any,
     models: Models,
@@ -98,8 +103,7 @@ def judgements(
     def read(answer: Reply | Unscorable, code: str) -> Judged | Unscorable:
         if isinstance(answer, Unscorable):
             return answer
-        *_, said = answer.text, *re.findall(rf"Verdict {code}\W*?:([^\n]*)", answer.text)
-        if (value := form.read(said.lstrip(" \n*'`").rstrip(" \n*'`."))) is None:
+        if (value := verdict_in(answer.text, code, form)) is None:
             return Unscorable(f"the judge's verdict cannot be read: {excerpt(answer.text[-60:])}")
         return Judged(value, answer.tokens)
 

@@ -1,0 +1,100 @@
+"""What a search takes a node to be worth: `function(grower, nodes, **settings)`."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from jaxrl import pieces
+from jaxrl.advisers import loaded
+from jaxrl.errors import JaxrlError
+from jaxrl.problem import Problem
+from jaxrl.rollouts.episodes import Actor
+from jaxrl.rollouts.growers import Sampling
+from jaxrl.trees import Node
+
+
+def text_scores(actor: Actor, model: Any, asked: Sequence[tuple[Problem, str]]) -> list[float]:
+    """The chance that a model's score head gives, or what `function(problem, text)` returns."""
+    if callable(model) or ":" in model:
+        return list(itertools.starmap(pieces.resolve(model, {}, "step scorer"), asked))
+    scorer = loaded(model, actor.models)
+    if not scorer.network.extras.score:
+        raise JaxrlError(
+            f"The model '{model}' has no score head. Train one with "
+            "--recipe=tree_values, process_model or outcome_model."
+        )
+    encode = scorer.folder.tokenizer.encode_exchange
+    return expit(scorer.reader.scores([encode(p.prompt, text) for p, text in asked])).tolist()
+
+
+@pieces.piece(asks=("model",))
+def scored(grower: Sampling, nodes: Sequence[Node], *, model: Any = "process") -> list[float]:
+    """By an entry of `models`, the "policy" itself, or a function of the problem and the text."""
+    return text_scores(grower.actor, model, [(n.tree.prompt.problem, n.text) for n in nodes])
+
+
+@pieces.piece(asks=("model",))
+def rollouts(
+    grower: Sampling, nodes: Sequence[Node], *, count: int = 1, model: Any = ""
+) -> list[float]:
+    """The mean over `count` endings of what `model` gives them, or else the verifier."""
+    if not (model or grower.verified):
+        raise JaxrlError(
+            "At test time a search may not ask the verifier. Name an outcome model with "
+            "--config.search.value.model=NAME, or set --config.search.value=likelihood."
+        )
+    drawn = iter(grower.endings([node for node in nodes if node.finish is None], max(count, 1)))
+    families = [next(drawn) if node.finish is None else [node] for node in nodes]
+    leaves = list(itertools.chain(*families))
+    if not model:
+        grower.grade(leaves)
+    rewards = [leaf.verdict and leaf.verdict.reward or 0.0 for leaf in leaves]
+    found = iter(scored(grower, leaves, model=model) if model else rewards)
+    return [float(np.mean([next(found) for _ in family])) for family in families]
+
+
+@pieces.piece(asks=("model", "outcome"))
+def critics(
+    grower: Sampling,
+    nodes: Sequence[Node],
+    *,
+    model: Any = "process",
+    outcome: Any = "",
+    count: int = 4,
+    share: float = 0.5,
+) -> list[float]:
+    """AlphaLLM: a value model, and this `share` from rollouts that an `outcome` model scores."""
+    own = scored(grower, nodes, model=model)
+    ahead = rollouts(
+        grower, nodes, count=count, model=outcome or ("" if grower.verified else model)
+    )
+    return [(1 - share) * now + share * later for now, later in zip(own, ahead, strict=True)]
+
+
+@pieces.piece(asks=("model",))
+def rolled_forward(
+    grower: Sampling,
+    nodes: Sequence[Node],
+    *,
+    model: Any = "process",
+    ahead: int = 3,
+    share: float = 0.5,
+) -> list[float]:
+    """ReST-MCTS*: the best of each family gains this `share` of the best seen a few steps on."""
+    own = dict(zip(nodes, scored(grower, nodes, model=model), strict=True))
+    families = itertools.groupby(nodes, lambda node: node.parent)
+    tips = {best: best for best in (max(family, key=own.__getitem__) for _, family in families)}
+    seen = {start: own[start] for start in tips}
+    for _ in range(ahead):
+        if not (tips := {start: tip for start, tip in tips.items() if tip.finish is None}):
+            break
+        drawn = grower.steps([*tips.values()], [grower.actor.search.width] * len(tips))
+        steps = list(itertools.chain(*drawn))
+        found = dict(zip(steps, scored(grower, steps, model=model), strict=True))
+        for start, family in zip(tips, drawn, strict=True):
+            tips[start] = max(family, key=found.__getitem__)
+            seen[start] = max(seen[start], found[tips[start]])
+    return [(1 - share) * own[node] + share * seen.get(node, own[node]) for node in nodes]

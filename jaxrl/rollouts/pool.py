@@ -1,0 +1,169 @@
+"""The problems that a run makes for itself, and what they have to pass.
+
+A curriculum is a jitted function of a fixed number of problems. So it is given `pool.size` slots
+after the data, as the source "made", and an empty slot stands for one of the data's problems.
+"""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl.episode import Prompt
+from jaxrl.errors import JaxrlError
+from jaxrl.models.tokenizer import Tokenizer
+from jaxrl.problem import Problem, text_of
+
+SOURCE = "made"
+FAULTS = ("unparsable", "unsolvable", "leaking", "rejected", "too_long", "repeated", "held_out")
+# A new problem under the index of the one that it came from, or else one of `FAULTS`.
+Candidate = Prompt | str
+
+
+def fingerprint(problem: Problem) -> str:
+    """Case and white space do not make another problem, and nor does a system message."""
+    text = "".join(text_of(problem.prompt).casefold().split())
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
+def stand_ins(prompts: Sequence[Prompt], slots: int) -> list[Prompt]:
+    """What a curriculum is told of each slot: the columns and the length of a data problem."""
+    chosen = (prompts[slot * len(prompts) // slots] for slot in range(slots))
+    return [
+        dataclasses.replace(p, problem=dataclasses.replace(p.problem, source=SOURCE))
+        for p in chosen
+    ]
+
+
+@dataclasses.dataclass
+class Made:
+    """A ring of problems as JSON, by slot. `rows` is replaced, and never changed in place."""
+
+    rows: Sequence[dict[str, Any]] = ()
+    added: int = 0
+
+    def exported(self) -> list[dict[str, Any]]:
+        """As the rows of a data file, oldest first."""
+        start = self.added % max(len(self.rows), 1)
+        return [
+            row["columns"] | {k: row[k] for k in _FIELDS if row[k] is not None}
+            for row in (*self.rows[start:], *self.rows[:start])
+        ]
+
+
+_FIELDS = ("prompt", "answer", "source", "solution")
+
+
+@dataclasses.dataclass(frozen=True)
+class Admission:
+    """`encode` gives a prompt its ids, of which there may be `room`."""
+
+    tokenizer: Tokenizer
+    encode: Callable[[Any], Sequence[int]]
+    room: int
+    data: Sequence[Prompt]
+    heldout: Sequence[Prompt]
+
+    @functools.cached_property
+    def known(self) -> dict[str, str]:
+        """The fault of a problem with each of these fingerprints."""
+        sides = (self.data, "repeated"), (self.heldout, "held_out")
+        return {fingerprint(p.problem): fault for prompts, fault in sides for p in prompts}
+
+    def checked(self, prompt: Prompt) -> Candidate:
+        text, encode = text_of(prompt.problem.prompt), self.tokenizer.encode
+        # A model's text stays text: it may not spell a token that ends or opens a turn.
+        whole = text.encode(errors="replace").decode() == text
+        if not (text.strip() and whole) or encode(text) != encode(text, literal=True):
+            return "unparsable"
+        if len(ids := self.encode(prompt.problem.prompt)) > self.room:
+            return "too_long"
+        return self.known.get(fingerprint(prompt.problem)) or Prompt(
+            prompt.problem, ids, prompt.index
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class ProblemPool(Sequence[Prompt]):
+    """A stage's `data`, and then its slots. When all are full, a new problem takes the oldest's."""
+
+    data: Sequence[Prompt] = ()
+    slots: int = 0
+    made: Made = dataclasses.field(default_factory=Made)
+    admission: Admission | None = None
+
+    def __len__(self) -> int:
+        return len(self.data) + self.slots
+
+    def __getitem__(self, index: Any) -> Any:
+        if (slot := range(len(self))[index] - len(self.data)) < 0:
+            return self.data[index]
+        if slot >= len(self.made.rows):
+            stand_in = self.data[slot * len(self.data) // self.slots]
+            return dataclasses.replace(stand_in, index=len(self.data) + slot)
+        row = self.made.rows[slot]
+        problem = Problem(**{name: row[name] for name in (*_FIELDS, "columns")})
+        return Prompt(problem, self._admission.encode(problem.prompt), len(self.data) + slot)
+
+    def is_made(self, prompt: Prompt) -> bool:
+        return 0 <= prompt.index - len(self.data) < len(self.made.rows)
+
+    def mixed(
+        self, prompts: Sequence[Prompt], share: float, rng: np.random.Generator
+    ) -> list[Prompt]:
+        """With made problems in the place of others, up to a `share`, as far as there are any."""
+        mixed, present = list(prompts), {p.index for p in prompts if self.is_made(p)}
+        places = [place for place, prompt in enumerate(prompts) if not self.is_made(prompt)]
+        wanted = max(round(share * len(prompts)) - (len(prompts) - len(places)), 0)
+        drawn = (len(self.data) + rng.permutation(len(self.made.rows))[: len(prompts)]).tolist()
+        for place, index in zip(
+            places[:wanted], (n for n in drawn if n not in present), strict=False
+        ):
+            mixed[place] = dataclasses.replace(self[index], copies=prompts[place].copies)
+        return mixed
+
+    def screened(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Each with its ids, unless it is too long, held out, or known already."""
+        seen, found = {row["fingerprint"] for row in self.made.rows}, []
+        for candidate in candidates:
+            if isinstance(candidate, Prompt):
+                candidate = self._admission.checked(candidate)
+            if isinstance(candidate, Prompt):
+                mark = fingerprint(candidate.problem)
+                candidate = "repeated" if mark in seen else candidate
+                seen.add(mark)
+            found.append(candidate)
+        return found
+
+    def admit(self, candidates: Sequence[Candidate], line: dict[str, float]) -> list[Candidate]:
+        """Adds those that pass, and returns them under their slots' indices. Logs to `line`."""
+        rows, found = list(self.made.rows), []
+        for candidate in self.screened(candidates):
+            if isinstance(candidate, Prompt):
+                problem, slot = candidate.problem, self.made.added % self.slots
+                row = {name: getattr(problem, name) for name in _FIELDS}
+                row |= dict(columns=dict(problem.columns), fingerprint=fingerprint(problem))
+                # As a checkpoint will have it, so that a resumed run sees the very same.
+                rows[slot : slot + 1] = [json.loads(json.dumps(row, default=str))]
+                self.made.added += 1
+                candidate = dataclasses.replace(candidate, index=len(self.data) + slot)
+            found.append(candidate)
+        self.made.rows = rows
+        counts = collections.Counter(c if isinstance(c, str) else "admitted" for c in found)
+        line |= {f"pool/{k}": counts[k] / len(found) for k in ("admitted", *FAULTS) if found}
+        line |= {"pool/offered": len(found), "pool/size": len(rows)}
+        return found
+
+    def clear(self) -> None:
+        self.made.rows, self.made.added = (), 0
+
+    @property
+    def _admission(self) -> Admission:
+        if self.admission is None or not self.slots:
+            raise JaxrlError("This rollout makes problems. Set --config.pool.size for them.")
+        return self.admission

@@ -1,0 +1,135 @@
+"""Episodes in a role, by whichever model plays it, and the problems that a proposer's become."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+
+from jaxrl.advisers.verdicts import Form, question_for, verdict_in
+from jaxrl.episode import Episode, Prompt, Role, Verdict
+from jaxrl.errors import JaxrlError
+from jaxrl.models.stored import Companion
+from jaxrl.problem import gold_answers, text_of
+from jaxrl.rollouts.episodes import Actor, Player, rewritten, sample
+
+# Columns in which data sets keep a problem's own text and answer.
+_OWN = {
+    "prompt",
+    "question",
+    "problem",
+    "messages",
+    "answer",
+    "solution",
+    "reward_model",
+    "hops",
+    "actions",
+}
+
+
+def acted(
+    actor: Actor,
+    role: Role,
+    prompts: Sequence[Prompt],
+    key: jax.Array,
+    count: int = 1,
+    model: str = "",
+) -> list[list[Episode]]:
+    """`count` episodes of each prompt, or else as many as usual, not yet graded.
+
+    Only the policy and its peers learn. Any other model's episodes are spare.
+    """
+    player, learners = actor.roles.get(role, Player()), ["policy", *actor.peers]
+    name = model or player.model
+    asked = [dataclasses.replace(p, copies=count or p.copies or actor.group) for p in prompts]
+    if name == "policy":
+        episodes = sample(actor, asked, key)
+    elif name in (*learners, "delayed"):
+        episodes = sample(dataclasses.replace(actor, params=actor.models[name].params), asked, key)
+    elif isinstance(actor.models.get(name), Companion):
+        other = actor.played_by(name)
+        episodes = sample(other, [other.encoded(prompt) for prompt in asked], key)
+    else:
+        rows = [(number, p) for number, p in enumerate(asked) for _ in range(p.copies)]
+        texts = actor.consult(name, [prompt.problem.prompt for _, prompt in rows])
+        episodes = [Episode(p, n, [], text or "") for (n, p), text in zip(rows, texts, strict=True)]
+    for episode in episodes:
+        episode.role, episode.spare = role, not (player.trained and name in learners)
+        episode.peer = learners.index(name) if name in learners else 0
+    return [list(group) for _, group in itertools.groupby(episodes, lambda e: e.group)]
+
+
+def solved(
+    actor: Actor, prompts: Sequence[Prompt], key: jax.Array, count: int = 0
+) -> list[list[Episode]]:
+    """The solver's graded attempts."""
+    groups = acted(actor, Role.SOLVER, prompts, key, count)
+    actor.grade([episode for group in groups for episode in group])
+    return groups
+
+
+def pass_rate(group: Sequence[Episode]) -> float:
+    """Over the attempts that were scored, and 0 if none was."""
+    verdicts = [episode.verdict for episode in group if episode.verdict.reward is not None]
+    return sum(verdict.correct for verdict in verdicts) / max(len(verdicts), 1)
+
+
+def pay(episode: Episode, reward: float | None) -> None:
+    """None leaves it unscored, as does a fault of its tools."""
+    episode.settle(Verdict(None if episode.fault else reward, fault=episode.fault))
+
+
+def asked_as(actor: Actor, prompt: Prompt, template: str, **fields: Any) -> Prompt:
+    """The prompt in a role's `template`, which may also name {prompt} and {answer}."""
+    try:
+        return actor.filled(prompt, template, **{"answer": prompt.problem.answer, **fields})
+    except (KeyError, IndexError, ValueError, AttributeError) as error:
+        names = ", ".join(f"{{{name}}}" for name in dict.fromkeys(["prompt", "answer", *fields]))
+        raise JaxrlError(
+            f"The template {template!r} cannot be filled ({error!r}). It may name {names}, and "
+            "any other brace must be doubled."
+        ) from error
+
+
+def derived(
+    seed: Prompt, text: str, answer: Any, solution: str | None = None, **columns: Any
+) -> Prompt:
+    """A new problem with the source, the chat and the other columns of the one it came from."""
+    old = seed.problem
+    own = (old.prompt, text_of(old.prompt), old.answer, old.solution)
+    kept = {k: x for k, x in old.columns.items() if k.lower() not in _OWN and x not in own}
+    problem = dataclasses.replace(
+        old,
+        prompt=rewritten(old.prompt, lambda _: text),
+        answer=answer,
+        solution=solution,
+        columns=kept | columns,
+        origin="",
+        rejected=None,
+    )
+    return Prompt(problem, (), seed.index)
+
+
+def between(text: str, tag: str) -> str | None:
+    """What the last pair of these tags holds."""
+    before, closed, _ = text.rpartition(f"</{tag}>")
+    _, opened, content = before.rpartition(f"<{tag}>")
+    return content.strip() if opened and closed else None
+
+
+def leaks(question: str, answer: Any) -> bool:
+    """Whether it has an answer as whole words."""
+    golds = (re.escape(gold.strip()) for gold in gold_answers(answer))
+    return any(re.search(rf"(?<!\w){gold}(?!\w)", question, re.IGNORECASE) for gold in golds)
+
+
+def verdicts(
+    actor: Actor, model: str, task: str, items: Sequence[Mapping[str, Any]], form: Form
+) -> list[Any]:
+    """A frozen judge's verdict on each item, or None where it cannot be read."""
+    asked = [question_for(task, item, form) for item in items]
+    chats: Any = [[{"role": "user", "content": question}] for question, _ in asked]
+    replies = zip(actor.consult(model, chats), asked, strict=True)
+    return [verdict_in(reply or "", code, form) for reply, (_, code) in replies]

@@ -1,0 +1,189 @@
+"""Rollouts that search, and turn the trees into rows: for the policy, or for a score head."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import jax
+import numpy as np
+
+from jaxrl.episode import Episode, Prompt, Role, Source, Span, Verdict
+from jaxrl.errors import JaxrlError, unknown
+from jaxrl.pieces import piece
+from jaxrl.rollouts.episodes import Actor, numbered, sample
+from jaxrl.rollouts.growers import searched
+from jaxrl.rollouts.worked import rated
+from jaxrl.trees import Node, Tree
+
+_MOST_CACHED = 4096
+
+
+def grown(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Tree]:
+    """Searches, and logs a mean tree."""
+    trees = searched(actor, prompts, key)
+    for name, measure in _MEASURES.items() if trees else ():
+        actor.notes.line[f"tree/{name}"] = float(np.mean([measure(tree) for tree in trees]))
+    return trees
+
+
+_MEASURES: dict[str, Callable[[Tree], float]] = {
+    "solved": lambda tree: any(leaf.is_right for leaf in tree.leaves),
+    "nodes": lambda tree: len(tree.nodes) - 1,
+    "leaves": lambda tree: len(tree.leaves),
+    "sampled": lambda tree: tree.tokens,
+    "distinct": lambda tree: tree.distinct,
+    "computed": lambda tree: tree.computed,
+}
+
+
+def paths(leaves: Sequence[Node], worth: Callable[[Node], float]) -> list[Episode]:
+    """A row for each leaf. A step takes loss in the first row that has it, and is a hint after."""
+    rows, taken = [], set()
+    for leaf in leaves:
+        row = leaf.episode()
+        row.spans = [
+            dataclasses.replace(span, value=worth(node))
+            if node not in taken or span.source != Source.POLICY
+            else Span(Source.HINT, span.ids, text=span.text)
+            for node in leaf.path
+            for span in node.spans
+        ]
+        taken |= {*leaf.path}
+        rows.append(row)
+    return rows
+
+
+def unused(trees: Iterable[Tree], kept: Iterable[Node] = ()) -> list[Episode]:
+    """All that was sampled outside these nodes, so that its tokens count."""
+    kept = set(kept)
+    return [
+        Episode(tree.prompt, tree.number, spans, "", graded=True, spare=True)
+        for tree in trees
+        for spans in [[span for node in tree.sampled if node not in kept for span in node.spans]]
+    ]
+
+
+def _as_rows(
+    actor: Actor, trees: Sequence[Tree], worth: Callable[[Node], float], most: int = 0
+) -> list[list[Episode]]:
+    if actor.search.checker():
+        raise JaxrlError(
+            "The steps of a proof are rows of their own. Set rollout.method=proof_steps."
+        )
+    # The best first, so that a gate which admits only right rows leaves those whole.
+    leaves = [
+        sorted(tree.leaves, key=lambda leaf: -leaf.estimate)[: most or None] for tree in trees
+    ]
+    kept = (node for own in leaves for leaf in own for node in leaf.path)
+    return [*(paths(own, worth) for own in leaves), unused(trees, kept)]
+
+
+def progress_targets(tree: Tree) -> dict[Node, float]:
+    """ReST-MCTS*: how far towards a right leaf each node on a finished path has come."""
+    left: dict[Node, int] = {}
+    for leaf in (leaf for leaf in tree.leaves if leaf.is_right):
+        for steps, node in enumerate(reversed(leaf.path), 1):
+            left[node] = min(left.get(node, steps), steps)
+    targets = {}
+    for leaf in tree.leaves if left else ():
+        value, steps = 0.0, left[tree.root] - 1
+        for node in leaf.path[1:]:
+            steps = left.get(node, steps)
+            value = targets[node] = max(
+                value + (1 - value) * (1 if node in left else -1) / steps, 0
+            )
+    return targets
+
+
+def value_targets(tree: Tree) -> dict[Node, float]:
+    return {node: min(max(node.value, 0.0), 1.0) for node in tree.nodes[1:] if node.visits}
+
+
+def _rating(actor: Actor, node: Node, label: float) -> Episode:
+    plain = dataclasses.replace(actor, tools=None)
+    row = rated(plain, plain.encoded(node.tree.prompt), node.text, label, node.tree.number)
+    row.role = Role.CRITIC
+    return row
+
+
+def _ratings(actor: Actor, trees: Sequence[Tree], targets: str) -> list[list[Episode]]:
+    """For "pairs", a group for the best and the worst child of each node."""
+    rules = {"values": value_targets, "progress": progress_targets}
+    if targets in rules:
+        return [[_rating(actor, *pair) for pair in rules[targets](tree).items()] for tree in trees]
+    if targets != "pairs":
+        raise unknown("rollout.method.targets", targets, [*rules, "pairs"])
+    families = (sorted(n.children, key=lambda c: c.value) for tree in trees for n in tree.nodes)
+    return [
+        [_rating(actor, family[-1], 1.0), _rating(actor, family[0], 0.0)]
+        for family in families
+        if family and family[-1].value > family[0].value
+    ]
+
+
+@piece(writes=("node_value",))
+def tree_paths(
+    actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, most: int = 0, targets: str = ""
+) -> list[Episode]:
+    """The paths to each tree's leaves, or to the best `most`, with each step's value.
+
+    With `targets`, there are also rows from which the policy's score head learns them.
+    """
+    trees = grown(actor, prompts, key)
+    rows = _as_rows(actor, trees, lambda node: node.value, most)
+    return numbered(rows + (_ratings(actor, trees, targets) if targets else []))
+
+
+@piece(models=("delayed",))
+def tree_ratings(
+    actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, targets: str = "values"
+) -> list[Episode]:
+    """Rows for a score head alone, from the trees of the `delayed` copy."""
+    trees = grown(dataclasses.replace(actor, params=actor.models["delayed"].params), prompts, key)
+    return numbered([*_ratings(actor, trees, targets), unused(trees)])
+
+
+def deep_score(node: Node) -> float:
+    return node.value if node.finish is not None else math.tanh(node.value)
+
+
+def _with_cached(actor: Actor, group: list[Episode], ids: list[int]) -> list[Episode]:
+    """If all are wrong, a solution that a search found takes the place of one."""
+    if not any(episode.verdict.correct for episode in group):
+        text = actor.sampler.tokenizer.decode(ids)
+        found = Episode(group[0].prompt, 0, [Span(Source.TEACHER, ids, text=text)], text)
+        found.settle(Verdict(1.0, True))
+        group[0].spare, group = True, [*group, found]
+    for episode in group:
+        value = 1.0 if episode.verdict.correct else -1.0
+        episode.spans = [dataclasses.replace(span, value=value) for span in episode.spans]
+    return group
+
+
+@piece(writes=("node_value",), min_group=2)
+def deep_search(
+    actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, rare: float = 0.25
+) -> list[Episode]:
+    """DeepSearch: `rollout.group` paths of a tree, whose inner steps are worth tanh of their value.
+
+    Where at most a `rare` share was right, one is kept, and the problem is not searched again.
+    """
+    cache = dict(actor.notes.kept.get("solutions", {}))
+    known, others = ([p for p in prompts if (str(p.index) in cache) == side] for side in (1, 0))
+    search = dataclasses.replace(actor.search, leaves=actor.search.leaves or actor.group)
+    trees = grown(dataclasses.replace(actor, search=search), others, key)
+    actor.grade(plain := sample(actor, known, key))
+    groups = [
+        _with_cached(actor, list(group), cache[str(known[number].index)])
+        for number, group in itertools.groupby(plain, lambda episode: episode.group)
+    ]
+    for tree in trees:
+        right = [leaf for leaf in tree.leaves if leaf.is_right]
+        # A slot of the pool may come to hold another problem.
+        lasting = tree.prompt.index < len(actor.problems.data) and not actor.tools
+        if lasting and 0 < len(right) <= rare * len(tree.leaves):
+            cache[str(tree.prompt.index)] = right[0].episode().ids
+    actor.notes.kept["solutions"] = dict(list(cache.items())[-_MOST_CACHED:])
+    actor.notes.line |= {"tree/cached": len(cache), "tree/skipped": len(known)}
+    return numbered(_as_rows(actor, trees, deep_score) + groups)

@@ -1,0 +1,155 @@
+"""SwS: finds the problems that training does not mend, and recombines their concepts."""
+
+import collections
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from jaxrl.advisers.verdicts import scale
+from jaxrl.episode import Episode, Prompt
+from jaxrl.pieces import piece
+from jaxrl.problem import text_of
+from jaxrl.rollouts.episodes import Actor, keys_of, numbered, rng_of, spent
+from jaxrl.rollouts.pool import Candidate
+from jaxrl.rollouts.roles import pass_rate, verdicts
+from jaxrl.rollouts.writing import written_lists, written_problems
+
+_MOST_PROBLEMS, _MOST_RATES = 16384, 16
+_CONCEPTS = "List the concepts that this problem tests."
+_WRITE = "Write one problem of this category that needs all of these concepts."
+_SOLVE = "Solve the problem, and list its final answer alone."
+_RATE = "Is this problem bad (1), acceptable (2) or perfect (3)?"
+
+
+def slope(rates: Sequence[float]) -> float:
+    steps = np.arange(len(rates)) - (len(rates) - 1) / 2
+    return float(steps @ (np.array(rates) - rates[0]) / (steps @ steps))
+
+
+def is_weak(rates: Sequence[float], flat: bool) -> bool:
+    """If `flat`, one that gets no worse and no better counts too."""
+    return len(rates) > 1 and max(rates) < 0.5 and slope(rates) < (1e-9 if flat else -1e-9)
+
+
+def budgets(failure_rates: Mapping[str, float], count: int) -> dict[str, int]:
+    total = sum(failure_rates.values())
+    return {
+        name: math.floor(count * (rate / total if total else 1 / len(failure_rates)) + 1e-9)
+        for name, rate in failure_rates.items()
+    }
+
+
+def concept_chances(scores: Sequence[float], temperature: float) -> np.ndarray:
+    return softmax(np.array(scores) / temperature)
+
+
+def _cosine(first: str, second: str) -> float:
+    """Of their sets of letter triples."""
+    ours, theirs = ({f" {x} "[n : n + 3] for n in range(len(x))} for x in (first, second))
+    return len(ours & theirs) / math.sqrt(max(len(ours) * len(theirs), 1))
+
+
+def recombined(
+    lists: Sequence[Sequence[str]], count: int, temperature: float, rng: np.random.Generator
+) -> list[str]:
+    """The first by its frequency, and each next by how well it goes with those chosen."""
+    every = [concept for own in lists for concept in own]
+    chosen = [every[rng.integers(len(every))]] if every else []
+    while len(chosen) < count and (left := sorted(set(every) - set(chosen))):
+        scores = [
+            sum(_cosine(new, old) + sum(new in x and old in x for x in lists) for old in chosen)
+            for new in left
+        ]
+        chosen.append(left[rng.choice(len(left), p=concept_chances(scores, temperature))])
+    return chosen
+
+
+def _concepts(actor: Actor, writer: str, prompts: Sequence[Prompt]) -> list[list[str]]:
+    """From the column `concepts`, or else from the writer."""
+    given = [prompt.problem.columns.get("concepts") for prompt in prompts]
+    lacking = [p for p, own in zip(prompts, given, strict=True) if not isinstance(own, list)]
+    items = [{"problem": text_of(prompt.problem.prompt)} for prompt in lacking]
+    found = iter(written_lists(actor, writer, _CONCEPTS, items))
+    return [[*map(str, own)] if isinstance(own, list) else next(found) or [] for own in given]
+
+
+def _vetted(
+    actor: Actor, found: list[Candidate], writer: str, judge: str, agree: int
+) -> list[Candidate]:
+    """Of two ratings one must be perfect and none bad, and `agree` new answers must be the same."""
+    valid = {place: c.problem for place, c in enumerate(found) if isinstance(c, Prompt)}
+
+    def items(times: int) -> list[dict[str, object]]:
+        asked = (text_of(problem.prompt) for problem in valid.values())
+        return [{"problem": text, "attempt_number": n} for text in asked for n in range(times)]
+
+    ratings = iter(verdicts(actor, judge, _RATE, items(2), scale(1, 3)) if judge else ())
+    answers = iter(written_lists(actor, writer, _SOLVE, items(agree)))
+    for place, problem in valid.items():
+        grades = [grade or 0.0 for grade in itertools.islice(ratings, 2)] or [1.0]
+        if any(own != [problem.answer] for own in list(itertools.islice(answers, agree))):
+            found[place] = "unsolvable"
+        elif max(grades) < 1 or min(grades) == 0:
+            found[place] = "rejected"
+    return found
+
+
+@piece(min_group=2, grows=True, asks=("writer", "judge"))
+def from_weaknesses(
+    actor: Actor,
+    prompts: Sequence[Prompt],
+    key: jax.Array,
+    *,
+    writer: str = "writer",
+    judge: str = "",
+    every: int = 50,
+    count: int = 64,
+    concepts: int = 5,
+    temperature: float = 0.2,
+    agree: int = 4,
+    low: float = 0.25,
+    high: float = 0.75,
+    flat: bool = True,
+    share: float = 0.25,
+) -> list[Episode]:
+    """At `every` so many steps, `count` problems are written, for each source by its weak share.
+
+    Those that the policy solves at a rate from `low` to `high` join the pool.
+    """
+    keys, rng, pool = keys_of(key), rng_of(key), actor.problems
+    groups = actor.attempts(prompts := pool.mixed(prompts, share, rng), next(keys))
+    history = dict(actor.notes.kept.get("rates", {}))
+    for prompt, group in zip(prompts, groups, strict=True):
+        if prompt.index < len(pool.data):
+            earlier = history.pop(str(prompt.index), [])
+            history[str(prompt.index)] = [*earlier, pass_rate(group)][-_MOST_RATES:]
+    actor.notes.kept["rates"] = history = dict(list(history.items())[-_MOST_PROBLEMS:])
+    if (actor.version + 1) % max(every, 1):
+        return numbered(groups)
+    seen = collections.Counter(pool[int(index)].problem.source for index in history)
+    weak: dict[str, list[Prompt]] = collections.defaultdict(list)
+    for index in sorted(int(index) for index, rates in history.items() if is_weak(rates, flat)):
+        weak[pool[index].problem.source].append(pool[index])
+    seeds, items = [], []
+    for source, budget in budgets(
+        {s: len(own) / seen[s] for s, own in weak.items()}, count
+    ).items():
+        examples = [weak[source][n] for n in rng.permutation(len(weak[source]))[:count]]
+        lists = _concepts(actor, writer, examples)
+        actor.notes.line[f"weak/{source}"] = len(weak[source]) / seen[source]
+        for _ in range(budget):
+            seeds.append(examples[0])
+            chosen = recombined(lists, concepts, temperature, rng)
+            items.append({"category": source, "concepts": chosen, "draw": int(rng.integers(2**31))})
+    written = written_problems(actor, writer, _WRITE, seeds, items, 1)
+    found = _vetted(actor, pool.screened([c for (c,) in written]), writer, judge, agree)
+    valid = {place: c for place, c in enumerate(found) if isinstance(c, Prompt)}
+    tried = actor.attempts([*valid.values()], next(keys))
+    for place, group in zip(valid, tried, strict=True):
+        found[place] = found[place] if low <= pass_rate(group) <= high else "rejected"
+    pool.admit(found, actor.notes.line)
+    return numbered(groups) + spent(tried)

@@ -1,0 +1,22 @@
+"""One search over steps of reasoning. It knows nothing of models: a `Grower` makes the steps.
+
+A selection is `function(tree, **settings) -> the nodes to expand`, a value is `function(grower,
+nodes, **settings) -> a number for each`, and a backup is `function(new siblings, **settings)`.
+"""
+
+from jaxrl.pieces import Library
+from jaxrl.trees import backups, checkers, selections
+from jaxrl.trees.search import Grower, Search
+from jaxrl.trees.tree import Node, Tree
+
+__all__ = ["BACKUPS", "CHECKERS", "SELECTIONS", "Grower", "Node", "Search", "Tree"]
+
+SELECTIONS: Library = {
+    rule.__name__: rule
+    for rule in (selections.uct, selections.best_first, selections.beam, selections.frontier)
+}
+BACKUPS: Library = {
+    rule.__name__: rule
+    for rule in (backups.running_mean, backups.visit_mean, backups.best, backups.signed)
+}
+CHECKERS: Library = {"none": checkers.none, "rewriting": checkers.Rewriting}
