@@ -18,6 +18,7 @@ _HOMES = {
     "compare": "api",
     "plot_metrics": "evaluation.figures",
     "plot_comparison": "evaluation.figures",
+    "plot_search": "evaluation.figures",
     "write_report": "evaluation.report",
     "load_model": "inference",
     "load_problems": "tasks.layouts",

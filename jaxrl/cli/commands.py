@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +17,8 @@ from jaxrl.evaluation import evaluate as evaluation
 from jaxrl.evaluation import plan as planning
 from jaxrl.evaluation import standings
 from jaxrl.evaluation.comparison import Comparison
+from jaxrl.evaluation.figures import plot_search, search_curves
+from jaxrl.evaluation.made import export_problems
 from jaxrl.evaluation.report import write_report
 from jaxrl.inference import load_model
 from jaxrl.recipes import RECIPES, find_recipes
@@ -86,6 +89,15 @@ def train(flags: argparse.Namespace) -> None:
     print(f"Report: {run.workdir}/report.html")
 
 
+def _plot_path(flags: argparse.Namespace) -> Path:
+    path = Path(flags.plot or Path(flags.workdir or ".") / "search.png").expanduser()
+    if path.suffix not in (".png", ".svg", ".pdf") or not os.access(path.parent, os.W_OK):
+        raise JaxrlError(
+            f"Cannot plot to {path}. Give --plot a .png, .svg or .pdf in a folder of yours."
+        )
+    return path
+
+
 def evaluate(flags: argparse.Namespace) -> None:
     if flags.workdir:
         RunFolder(flags.workdir).config()
@@ -102,11 +114,19 @@ def evaluate(flags: argparse.Namespace) -> None:
         config["eval"]["probes"] = {
             k: probes[k] for k in probes if k in asked or "eval.probes" in given
         }
+    plot = _plot_path(flags) if flags.search or flags.plot else None
     line = evaluation.evaluate(
-        config, model, whole=whole, samples=flags.samples, baseline=flags.baseline
+        config,
+        model,
+        whole=whole,
+        samples=flags.samples,
+        baseline=flags.baseline,
+        search=bool(plot),
     )
     if not hosts.leads():
         return
+    if plot:
+        plot_search(line).savefig(plot)
     if flags.json:
         print(to_json(line))
         return
@@ -121,7 +141,16 @@ def evaluate(flags: argparse.Namespace) -> None:
     sources = [(name, f"/{name}") for name in suffixes(line, "eval/accuracy/")] + [("all", "")]
     rows = ([name, *(cell(key + suffix) for key in columns.values())] for name, suffix in sources)
     table([["source", *columns], *rows])
-    probe_table(list(config.get("eval", {}).get("probes", ())), {"value": line})
+    probes = config.get("eval", {}).get("probes", ())
+    probe_table([name for name in probes if not (plot and name == "search")], {"value": line})
+    if plot:
+        rows = (
+            [name, str(n), f"{tokens:.0f}", f"{accuracy:.1%}"]
+            for name, points in search_curves(line).items()
+            for n, tokens, accuracy in points
+        )
+        table([["at test time", "n", "tokens for each problem", "accuracy"], *rows])
+        print(f"Plot: {plot}")
     print(f"Accuracy: {percent(line, 'eval/accuracy')} of {line['eval/problems']} problems.")
 
 
@@ -165,6 +194,11 @@ def report(flags: argparse.Namespace) -> None:
 def export(flags: argparse.Namespace) -> None:
     run = RunFolder(flags.workdir)
     run.config()
+    if flags.problems:
+        count = export_problems(run, Path(flags.output).expanduser())
+        said = json.dumps({"output": flags.output, "problems": count})
+        print(said if flags.json else f"Wrote {count} problems to {flags.output}")
+        return
     load_model(run.path).export(
         flags.output, flags.dtype, adapter=flags.adapter, reward_model=flags.reward_model
     )

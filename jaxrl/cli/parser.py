@@ -52,6 +52,7 @@ examples:
   jaxrl evaluate --workdir=run --config.data.path=test.jsonl  # on every problem of a file
   jaxrl evaluate --config.model.path=model --config.data.path=test.jsonl
   jaxrl evaluate --workdir=run --samples=16                   # also pass@k and majority vote
+  jaxrl evaluate --workdir=run --search                       # accuracy against tokens spent
   jaxrl evaluate --workdir=run --baseline=model --config.eval.probes.reach=boundary""",
     ),
     "compare": (
@@ -71,7 +72,8 @@ The same command with more arms or seeds adds them. It exits with 1 if any run f
     ),
     "export": (
         "Write a run's latest weights as a folder that transformers loads.",
-        "example:\n  jaxrl export --workdir=run --output=model",
+        "examples:\n  jaxrl export --workdir=run --output=model\n"
+        "  jaxrl export --workdir=run --problems --output=made.jsonl",
     ),
     "recipes": (
         "List the methods that --recipe can name.",
@@ -156,12 +158,23 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     evaluate.add_argument(
         "--baseline", metavar="MODEL", help="the model from before RL, for probes that compare two"
     )
+    evaluate.add_argument(
+        "--search",
+        action="store_true",
+        help="best of n, a weighted vote and tree search, up to the tokens of K samples (or 16)",
+    )
+    evaluate.add_argument(
+        "--plot", metavar="FILE", help="for --search (default: search.png, in any --workdir)"
+    )
     _add_compare_flags(commands["compare"])
     commands["report"].add_argument(
         "--workdir", metavar="DIR", required=True, help="the folder of a run or a comparison"
     )
     export.add_argument("--workdir", metavar="DIR", required=True, help="the run's folder")
     export.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder")
+    export.add_argument(
+        "--problems", action="store_true", help="write the problems that it made, to a new .jsonl"
+    )
     export.add_argument(
         "--dtype",
         choices=("float32", "bfloat16"),

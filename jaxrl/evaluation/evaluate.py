@@ -25,7 +25,7 @@ from jaxrl.training.casting import casting
 from jaxrl.training.companions import check_companions, on_rig, open_advisers, open_companions
 from jaxrl.training.experiment import answer_greedily, make_probes
 from jaxrl.training.rig import Rig
-from jaxrl.training.schema import resolve
+from jaxrl.training.schema import plain, resolve
 from jaxrl.training.stage import decoding_of
 from jaxrl.training.tool_setup import make_partners
 
@@ -39,6 +39,7 @@ def evaluate(
     whole: bool = False,
     samples: int = 0,
     baseline: Location | None = None,
+    search: bool = False,
 ) -> dict[str, float]:
     """Scores the config's held-out problems as training does, and returns the `eval/` metrics.
 
@@ -48,12 +49,16 @@ def evaluate(
         whole: Scores every problem of `data.path`, not only those that training holds out.
         samples: Above 0, adds the mean, pass@k and majority vote of that many samples.
         baseline: The model from before RL, for the probes that compare two.
+        search: Adds the probe `search`, up to the tokens of that many `samples`, or of 16.
     """
     config = resolve(config)
     if not (model := model or config.model.path):
         raise JaxrlError("There is no model. Give --workdir=RUN or --config.model.path=MODEL.")
     if samples < 0:
         raise JaxrlError(f"--samples must be 0 or more, not {samples}.")
+    if search:
+        given = plain(config.eval.probes.get("search", {})) | ({"k": samples} if samples else {})
+        config.eval.probes.search = given | {"name": "search"}
     with cluster.joined():
         keep_compilations()
         stored, before = open_weights(model), open_weights(baseline) if baseline else None

@@ -1,7 +1,7 @@
 """The figures of a run and of a comparison, for reports and notebooks."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from jaxrl.evaluation.comparison import Comparison
 from jaxrl.evaluation.standings import Lines, finished_runs, spent
 from jaxrl.statistics import runs as statistics
 from jaxrl.statistics.samples import wilson
+from jaxrl.surveys.searching import METHODS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -200,4 +201,29 @@ def plot_comparison(workdir: str | os.PathLike[str]) -> "Figure":
     _legend(figure, colours, loc="outside right upper")
     _legend(time, phases, loc="upper left", bbox_to_anchor=(1, 1))
     _legend(figure, sources, loc="outside right lower")
+    return figure
+
+
+def search_curves(line: Mapping[str, float]) -> dict[str, list[tuple[int, float, float]]]:
+    """For each way of searching: n, the tokens for each problem, and the accuracy."""
+    return {
+        title: [
+            (n, line[f"eval/search/tokens/{name}@{n}"], line[f"eval/search/{name}@{n}"])
+            for n in sorted(map(int, _suffixes([[line]], f"eval/search/{name}@")))
+        ]
+        for name, title in METHODS.items()
+    }
+
+
+def plot_search(line: Mapping[str, float]) -> "Figure":
+    """Accuracy against tokens spent, from what `evaluate(..., search=True)` returns."""
+    figure, (axes,) = _panels(1, columns=1)
+    figure.set_size_inches(6.5, 4)
+    for title, points in search_curves(line).items():
+        _, tokens, accuracies = np.array(points).reshape(-1, 3).T
+        axes.plot(tokens, accuracies, "o-", markersize=4, label=title)
+    if "eval/accuracy" in line:
+        axes.axhline(line["eval/accuracy"], color="grey", linestyle=":", label="greedy")
+    axes.set(xscale="log", xlabel="sampled tokens for each problem", ylabel="held-out accuracy")
+    axes.legend(frameon=False)
     return figure

@@ -1,20 +1,29 @@
-"""Sampling a tree: a row that has ended keeps its cache, and other rows go on from it."""
+"""Sampling a tree, in which no token goes through the network twice.
+
+A row that has ended keeps its cache, and its children go on from it. Siblings share one row for as
+long as they draw the same tokens.
+"""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 
 from jaxrl.batch import bucket
+from jaxrl.models.attention import Decode
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.completion import Completion
-from jaxrl.sampling.decode import Decoding
+from jaxrl.sampling.decode import Decoding, Drawn, Feed
 from jaxrl.sampling.sampler import Sampler
 from jaxrl.sampling.scheduler import Scheduler, Weights, _Row
 from jaxrl.sampling.turns import Turns
 
 # Each node has a page of its own, so pages are as small as the kernel allows.
 _CPU_PAGE = 16
+# A completion, and its place among the rows of its prefix.
+Sibling = tuple[Completion, int]
 
 
 class Branching(Scheduler):
@@ -36,18 +45,23 @@ class Branching(Scheduler):
         """`width` is the usual number of children, and `nodes` the number expected in a tree."""
         self.roots = [Completion(prompt, (0, 0)) for prompt in prompts]
         self._kept: dict[Completion, _Row] = {}
-        self._borrowed: dict[Completion, int] = {}
+        self._followers: dict[_Row, list[Sibling]] = {}
         longest, trees = max(map(len, prompts)), bucket(len(prompts))
         geometry = sampler.geometry(decoding, trees, width, longest, 0, looking=True)
         if meshes.platform(sampler.mesh) == "cpu":
             pages = -(-decoding.max_new_tokens // _CPU_PAGE)
             geometry = dataclasses.replace(geometry, page=_CPU_PAGE, pages_per_row=pages)
-        geometry = dataclasses.replace(geometry, tail_slots=geometry.slots)
+        # Siblings seldom all need a slot at once, and an empty slot costs as much as a full one.
+        slots = min(geometry.slots, bucket(2 * len(prompts) // meshes.row_shards(sampler.mesh)))
+        geometry = dataclasses.replace(
+            geometry, slots=slots, tail_slots=slots, prompts=min(geometry.prompts, slots)
+        )
         turns, groups = Turns(sampler.tokenizer, decoding, sampler.mesh), [[r] for r in self.roots]
         with jax.set_mesh(sampler.mesh):
             limits = dict.fromkeys(self.roots, 0)
             super().__init__(sampler.network, weights, turns, geometry, groups, limits, 1)
-            self.own.reserve(min(len(prompts) * nodes // self._shards, 16 * geometry.slots))
+            self._copies: list[list[tuple[int, int]]] = [[] for _ in range(self._shards)]
+            self.own.reserve(min(len(prompts) * nodes // self._shards, 32 * slots))
             while self._packs:
                 self._read(self._packs.popleft())
 
@@ -56,32 +70,68 @@ class Branching(Scheduler):
     ) -> None:
         """Decodes the new `children` of each parent, all in one batch, each from where it ended."""
         self._turns, size = dataclasses.replace(self._turns, decoding=how), self._geometry.group
-        copies: list[list[tuple[int, int]]] = [[] for _ in range(self._shards)]
+        self.own.keep_only((row.prefix.shard, row.pages) for row in self._kept.values())
         with jax.set_mesh(self._mesh):
-            for parent, family in zip(map(self._kept.__getitem__, parents), children, strict=True):
-                shard, whole = parent.prefix.shard, parent.cached // self.own.size
-                for number, child in enumerate(family):
-                    if number % size == 0:
-                        # The same pages, under which another `size` rows can be seated.
-                        prefix = dataclasses.replace(parent.prefix)
-                    child.ids, pages = list(parent.completion.ids), parent.pages[:whole]
-                    self._borrowed[child] = whole
-                    self.own.extend(shard, pages, parent.cached)
-                    copies[shard] += zip(parent.pages[whole:], pages[whole:], strict=False)
-                    home, limit = next(self._homes[shard]), self._turns.budget(child)
-                    self._file(
-                        _Row(child, prefix, number % size, home, limit, parent.cached, 0, pages)
-                    )
-            self.own.copy(self._mesh, copies)
+            for parent, family in zip(parents, children, strict=True):
+                for child in family:
+                    child.ids = list(parent.ids)
+                for start in range(0, len(family), size):
+                    # The same pages, under which another `size` rows can be seated.
+                    row = self._kept[parent]
+                    row = dataclasses.replace(row, prefix=dataclasses.replace(row.prefix))
+                    self._fork(row, list(zip(family[start:], range(size), strict=False)))
             self.run([child for family in children for child in family], carry=0)
 
     def forget(self, completion: Completion) -> None:
-        """Frees the pages of one that has no children, and will get none."""
-        row = self._kept.pop(completion)
-        self.own.release(row.prefix.shard, row.pages[self._borrowed.pop(completion) :])
+        """It will get no children. Its pages are freed unless another row reads them."""
+        del self._kept[completion]
+
+    def _fork(self, source: _Row, siblings: list[Sibling]) -> None:
+        """One row for siblings with equal tokens, of which `source` has read all but the last."""
+        (first, member), shard = siblings[0], source.prefix.shard
+        cached, home = len(first.ids), next(self._homes[shard])
+        whole, pages = cached // self.own.size, source.pages[: -(-cached // self.own.size)]
+        if first.finish is None and pages[whole:]:
+            partial = pages.pop()
+            self.own.extend(shard, pages, cached)
+            self._copies[shard].append((partial, pages[-1]))
+        row = _Row(first, source.prefix, member, home, self._turns.budget(first), cached, 0, pages)
+        self._followers[row] = siblings[1:]
+        self._file(row)
 
     def _file(self, row: _Row) -> None:
         if row.completion.finish is None and row.limit:
             self._ready[row.prefix.shard].append(row)
         else:
-            self._kept[row.completion] = row
+            alike = (completion for completion, _ in self._followers.pop(row, ()))
+            self._kept |= dict.fromkeys([row.completion, *alike], row)
+
+    def _slots(self, slots: int) -> tuple[Decode, Feed]:
+        self.own.copy(self._mesh, self._copies)
+        self._copies = [[] for _ in range(self._shards)]
+        layout, feed = super()._slots(slots)
+        keys = np.zeros((self._shards, slots, self._geometry.group - 1, 2), np.uint32)
+        for shard, rows in enumerate(self._running):
+            for slot, row in rows.items():
+                for number, (completion, _) in enumerate(self._followers[row]):
+                    keys[shard, slot, number] = completion.key
+        return layout, feed._replace(followers=keys) if keys.size else feed
+
+    def _extend(self, row: _Row, drawn: Drawn, at: tuple[int, int], new: slice) -> None:
+        """Each follower takes its own draws, up to the first that differs from the row's."""
+        super()._extend(row, drawn, at, new)
+        for number, (completion, _) in enumerate(self._followers[row]):
+            tokens, logp = (values[at][number, new] for values in drawn.followers)
+            count = 1 + int(np.append(tokens != drawn.tokens[at][new], True).argmax())
+            ids, logp = tokens[:count].tolist(), logp[:count].tolist()
+            self._turns.extend(completion, ids, logp, self._weights.version)
+        siblings, self._followers[row] = sorted(self._followers[row], key=_tokens), []
+        for ids, alike in itertools.groupby(siblings, _tokens):
+            if ids == row.completion.ids:
+                self._followers[row] = list(alike)
+            else:
+                self._fork(row, list(alike))
+
+
+def _tokens(sibling: Sibling) -> list[int]:
+    return sibling[0].ids

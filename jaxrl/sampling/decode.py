@@ -46,6 +46,7 @@ class Feed(NamedTuple):
         limit: The length at which the row stops.
         keys: u32[Z, S, 2]. With the position, this keys a row's draws wherever it is scheduled.
         latents: f32[Z, S, 1 + steps, width], for a model that is fed a vector with each token.
+        followers: u32[Z, S, M, 2], more keys that draw from each row's logits, and feed nothing.
     """
 
     tokens: Any
@@ -53,15 +54,20 @@ class Feed(NamedTuple):
     limit: Any
     keys: Any
     latents: Any = None
+    followers: Any = None
 
 
 class Drawn(NamedTuple):
-    """A dispatch's `tokens` with the draws filled in, their log-probabilities, and the lengths."""
+    """A dispatch's `tokens` with the draws filled in, their log-probabilities, and the lengths.
+
+    `followers` are the tokens and the log-probabilities of the other keys, as [Z, S, M, 1 + steps].
+    """
 
     tokens: Any
     logp: Any
     length: Any
     latents: Any = None
+    followers: Any = None
 
 
 def placed(cache: Any) -> Any:
@@ -85,6 +91,19 @@ def store(pools: list[KeyValues], new: KeyValues, places: jax.Array) -> list[Key
         )
         for layer, pair in enumerate(pools)
     ]
+
+
+def _followed(
+    logits: jax.Array, keys: jax.Array, length: jax.Array, early: Any, draw: Draw
+) -> tuple[jax.Array, ...]:
+    """The token and its log-probability, as [Z, S, M], for each of the keys u32[Z, S, M, 2]."""
+
+    def one(data: jax.Array) -> tuple[jax.Array, ...]:
+        own = jax.random.wrap_key_data(data.reshape(-1, 2), impl="threefry2x32")
+        chosen = choose(logits, jax.vmap(jax.random.fold_in)(own, length.ravel()), early, draw)
+        return tuple(x.reshape(length.shape) for x in chosen)
+
+    return jax.vmap(one, 2, 2)(keys)
 
 
 @functools.partial(
@@ -129,13 +148,13 @@ def decode(
         return steering.mix(*common_width(*found)) if steering else found[0]
 
     def extend(carry: Any) -> Any:
-        step, caches, active, (tokens, logp, length, latents) = carry
+        step, caches, active, (tokens, logp, length, latents, followers) = carry
         now = dataclasses.replace(layout, active=active, length=length)
         fed = None if latents is None else latents[:, :, step]
         states, caches = forward(tokens[..., step], now, caches, fed)
         keys = jax.vmap(jax.random.fold_in)(row_keys, length.ravel())
         early = length.ravel() < decoding.min_new_tokens if decoding.min_new_tokens else None
-        if steering or fed is not None:
+        if steering or fed is not None or followers:
             chosen = choose(logits := logits_of(states), keys, early, draw)
         else:
             table, kernel = output_matrix(params), network.kernels.sample
@@ -145,16 +164,24 @@ def decode(
             thinking = ((length == 0) | fed.any(-1)) & (token != network.extras.latent_until)
             mixed = latent_of(logits, params["embed_tokens"]["weight"]).reshape(fed.shape)
             latents = latents.at[:, :, step + 1].set(mixed * thinking[..., None])
+        if followers:
+            found = zip(
+                followers, _followed(logits, feed.followers, length, early, draw), strict=True
+            )
+            followers = tuple(table.at[..., step + 1].set(x) for table, x in found)
         step, length = step + 1, length + active
         drawing = active & (step >= feed.given)
         tokens = tokens.at[..., step].set(jnp.where(drawing, token, tokens[..., step]))
         active &= ~(drawing & jnp.isin(token, stop_ids)) & (length < feed.limit)
-        drawn = Drawn(tokens, logp.at[..., step].set(token_logp), length, latents)
+        drawn = Drawn(tokens, logp.at[..., step].set(token_logp), length, latents, followers)
         return step, placed(caches), active, drawn
 
     def unfinished(carry: Any) -> jax.Array:
         return (carry[0] + 1 < feed.tokens.shape[-1]) & (carry[2].sum() > floor)
 
     start = Drawn(feed.tokens, jnp.zeros(feed.tokens.shape), layout.length, feed.latents)
+    if feed.followers is not None:
+        shape = *feed.followers.shape[:-1], feed.tokens.shape[-1]
+        start = start._replace(followers=(jnp.zeros(shape, jnp.int32), jnp.zeros(shape)))
     _, caches, _, drawn = jax.lax.while_loop(unfinished, extend, (0, caches, layout.active, start))
     return caches, whole(drawn)

@@ -1,7 +1,7 @@
 """The paged cache: pools that start small, and double when the tokens in use outgrow them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -75,10 +75,17 @@ class Pages:
     def copy(self, mesh: Mesh, pairs: Sequence[Sequence[tuple[int, int]]]) -> None:
         """For each shard, writes the first page of each pair over the second."""
         if most := max(map(len, pairs)):
-            table = np.full((2, len(pairs), max(16, 1 << (most - 1).bit_length())), self.pages, "i")
+            table = np.full((2, len(pairs), max(64, 1 << (most - 1).bit_length())), self.pages, "i")
             for shard, own in enumerate(pairs):
                 table[:, shard, : len(own)] = np.transpose(own)
             self.pools = _copied(self.pools, *shard_rows(mesh, tuple(table)))
+
+    def keep_only(self, held: Iterable[tuple[int, Sequence[int]]]) -> None:
+        """Frees all but these pages, each list of which is on a shard."""
+        free = [set(range(self.pages)) for _ in self._free]
+        for shard, pages in held:
+            free[shard].difference_update(pages)
+        self._free = list(map(sorted, free))
 
     def reserve(self, pages: int) -> None:
         """Grows at once to a size that it would reach anyway, since each size is compiled."""

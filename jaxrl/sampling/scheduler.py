@@ -15,7 +15,7 @@ from jaxrl.models.steering import Steering
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.completion import Completion
-from jaxrl.sampling.decode import Feed, decode, prefill, store
+from jaxrl.sampling.decode import Drawn, Feed, decode, prefill, store
 from jaxrl.sampling.geometry import Geometry
 from jaxrl.sampling.pages import Pages, own_dtype
 from jaxrl.sampling.turns import Turns
@@ -237,21 +237,24 @@ class Scheduler:
         caches, drawn = decode(network, decoding, weights.unrolled, caches, *inputs, *steering)
         self.shared.pools, self.own.pools = map(list, zip(*caches, strict=True))
 
-        *listed, latents = jax.device_get(drawn)
-        tokens, logp, lengths = (x.tolist() for x in listed)
+        lengths = (drawn := jax.device_get(drawn)).length.tolist()
         for shard, rows in enumerate(self._running):
             for slot, row in list(rows.items()):
                 completion, length = row.completion, lengths[shard][slot]
                 new = slice(len(completion.ids) + 1 - row.cached, length + 1 - row.cached)
-                if ids := tokens[shard][slot][new]:
-                    completion.latents += [] if latents is None else [*latents[shard, slot, new]]
-                    self._turns.extend(completion, ids, logp[shard][slot][new], weights.version)
+                if new.start < new.stop:
+                    self._extend(row, drawn, (shard, slot), new)
                 self.computed += length - row.cached
                 # A stop string may have cut tokens off. Their keys are written over.
                 row.cached = min(length, len(completion.ids))
                 over = completion.waiting or completion.finish is not None
                 if over or len(completion.ids) >= row.limit or row.context != completion.context:
                     self._file(rows.pop(slot))
+
+    def _extend(self, row: _Row, drawn: Drawn, at: tuple[int, int], new: slice) -> None:
+        row.completion.latents += [] if drawn.latents is None else [*drawn.latents[at][new]]
+        ids, logp = drawn.tokens[at][new].tolist(), drawn.logp[at][new].tolist()
+        self._turns.extend(row.completion, ids, logp, self._weights.version)
 
     def _slots(self, slots: int) -> tuple[Decode, Feed]:
         geometry = self._geometry

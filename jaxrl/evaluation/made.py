@@ -1,0 +1,25 @@
+"""Writing the problems that a run made as a data file."""
+
+import json
+from pathlib import Path
+
+from jaxrl.errors import JaxrlError
+from jaxrl.rollouts.pool import Made
+from jaxrl.runtime.run_folder import RunFolder, write_whole
+
+
+def export_problems(run: RunFolder, output: Path) -> int:
+    """The pool of the latest checkpoint, oldest first. Returns how many problems that is."""
+    if output.suffix != ".jsonl" or output.exists() or not output.parent.is_dir():
+        raise JaxrlError(
+            f"Cannot write {output}. Give --output a new .jsonl file, in a folder that exists."
+        )
+    steps = run.checkpoints.steps()
+    stored = run.checkpoints.notes(steps[-1], "rollouts") if steps else {}
+    if not (rows := Made(**stored.get("made", {})).exported()):
+        raise JaxrlError(
+            f"The pool of the run in {run.path} is empty. Train with a recipe that makes problems, "
+            "such as self_play, and see the metrics under pool/ for why any were refused."
+        )
+    write_whole(output, "".join(json.dumps(row) + "\n" for row in rows))
+    return len(rows)
