@@ -1,4 +1,4 @@
-"""A tiny built-in model mends one-token bugs in 60 functions, which are run against their tests."""
+"""A tiny built-in model mends one-token bugs in 24 functions, which are run against their tests."""
 
 from ml_collections import ConfigDict
 
@@ -13,4 +13,5 @@ def get_config() -> ConfigDict:
     # The other source only shows the warm start how a bug is made.
     config.subset.bugs = dict(name="where", values="bugs")
     config.stages[0].steps, config.steps, config.eval.every = 150, 60, 0
+    config.rollout.max_new_tokens = 16
     return config

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from signs import CHECKS, Logs, agents, curricula, guidance, objectives, rewards  # noqa: F401
+from signs import CHECKS, Logs, agents, curricula, guidance, objectives, rewards, self_play  # noqa: F401
 
 from jaxrl.cli.main import main
 from jaxrl.recipes import RECIPES

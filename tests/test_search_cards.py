@@ -6,14 +6,13 @@ import jax
 import numpy as np
 import pytest
 from helpers import episode
-from losses import tokens_of
 
 import jaxrl
 from jaxrl.advantages.roles import by_role, raw
 from jaxrl.advantages.steps import dual_granularity, node_values
 from jaxrl.batch import collate
 from jaxrl.episode import Finish, Prompt, Role, Source, Span, Verdict
-from jaxrl.objectives.terms import kl_penalty, relaxed_kl
+from jaxrl.objectives.terms import Tokens, kl_penalty, relaxed_kl
 from jaxrl.pieces import stateful
 from jaxrl.rewards.parallel import alternating, form_of
 from jaxrl.rollouts import (
@@ -105,7 +104,9 @@ def test_hard_problems_are_simplified_and_held_less_tightly():
     kinds = [synthesis.restructuring(rate, 0.3, 0.7) for rate in (0, 0.25, 0.5, 0.75, 1)]
     assert kinds == ["simplify", "simplify", "vary", None, None]
     hard = np.array([[kind == "simplify" for kind in kinds[1:4]]], "f")
-    tokens = tokens_of(np.zeros((1, 3)), ref_logp=np.ones((1, 3)), **{"reward/hard": hard})
+    tokens = Tokens(
+        0 * hard, 0 * hard, hard >= 0, {"ref_logp": np.ones((1, 3)), "reward/hard": hard}
+    )
     factors = 0.001 * relaxed_kl(tokens)[0] / kl_penalty(tokens)[0]
     assert factors[0].tolist() == pytest.approx([0.0005, 0.001, 0.001])
 

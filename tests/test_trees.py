@@ -169,9 +169,9 @@ def prompts_of(count):
     return [Prompt(jaxrl.Problem("?"), list(range(5, 8 + 3 * n)), n) for n in range(count)]
 
 
-@pytest.mark.parametrize("temperature", [1.0, 0.15])
-def test_each_token_of_a_tree_is_computed_once_and_as_a_plain_pass_would(model, temperature):
-    actor = actor_of(model, temperature, select=selections.best_first)
+@pytest.mark.parametrize(("temperature", "count"), [(1.0, 1), (0.15, 1), (1.0, 3)])
+def test_each_token_of_a_tree_is_computed_once_and_as_a_plain_pass_would(model, temperature, count):
+    actor = actor_of(model, temperature, select=Bound(selections.best_first, count=count))
     trees = searched(actor, prompts_of(5), jax.random.key(0))
     computed, distinct = (sum(getattr(t, name) for t in trees) for name in ("computed", "distinct"))
     assert 0.7 * distinct < computed <= distinct

@@ -111,5 +111,5 @@ def _survey(
     grade = functools.partial(grading.grade, rig.mesh, panel, step=0, evaluating=True)
     decoding = decoding_of(rollout, folder.tokenizer.stop_ids)
     actor = Actor(sampler, params, decoding, rollout.group, tools, grade=grade, models=others)
-    actor = dataclasses.replace(actor, **casting(config) | {"peers": ()})
+    actor = dataclasses.replace(actor, search=casting(config)["search"])
     return Survey(actor, prompts, prompts, jax.random.key(config.seed), origin=origin)

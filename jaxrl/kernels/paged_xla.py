@@ -1,4 +1,8 @@
-"""The XLA twin of paged attention. Queries go to the pages, so that the cache is never copied."""
+"""The XLA twin of paged attention. Queries go to the pages, so that the cache is never copied.
+
+That gives a page one reader. Only if the pool has more pages than the table has entries are the
+pages brought to the queries, and only then may several rows list the same one.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +15,11 @@ from jaxrl.kernels.softmax_tiles import MASKED
 def attend(
     query: jax.Array, keys: jax.Array, values: jax.Array, extent: Extent, softcap: float
 ) -> Partial:
-    pages, _, size, _ = keys.shape
     table, most = extent.table, extent.table.shape[1]
+    if len(keys) > table.size:
+        keys, values = keys[table.ravel()], values[table.ravel()]
+        table = jnp.arange(table.size).reshape(table.shape)
+    pages, _, size, _ = keys.shape
     used = jnp.arange(most) * size < extent.length[:, None]
     entries = jnp.arange(table.size).reshape(table.shape)
     entry = jnp.zeros(pages, jnp.int32).at[jnp.where(used, table, pages)].set(entries, mode="drop")

@@ -25,7 +25,7 @@ def _templates(**settings: Any) -> Settings:
 
 @recipe(
     "A proposer and a solver",
-    demo_settings=demos.sparring("digit_roles", 60, "digits")
+    demo_settings=demos.sparring("digit_roles", 45, "digits")
     | _templates(name="self_play", template="{prompt}!", evaluator=_SCRIPTS + "used_digits"),
     departs="The demo's evaluator is a script.",
 )
@@ -40,7 +40,7 @@ def self_play(config: Mapping[str, Any]) -> Settings:
     demo="wiki",
     demo_settings={
         "task": dict(name="wiki_targets"),
-        "stages[0].steps": 220,
+        "stages[0].steps": 150,
         "subset.targets": dict(name="where", values="roles"),
         "models.judge": _SCRIPTS + "clue_reader",
     }
@@ -99,7 +99,7 @@ def seif(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     253,
-    demo_settings=demos.sparring("digit_roles", 70, "digits", "final_answer", tagged=True)
+    demo_settings=demos.sparring("digit_roles", 55, "digits", "final_answer", tagged=True)
     | {"models.judge": _SCRIPTS + "noisy_judge", "roles.judge.model": "judge"}
     | _templates(name="judged_self_play", propose="{prompt}!", solve="{prompt}")
     | _templates(rate_question="{prompt}", rate_answer="{prompt}?{solution}"),
@@ -113,7 +113,7 @@ def multi_agent_evolve(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     254,
-    demo_settings=demos.sparring("digit_roles", 150, "digits", part="discussing")
+    demo_settings=demos.sparring("digit_roles", 110, "digits", part="discussing")
     | {"peers": ["second"]}
     | _templates(name="discussion", remark="{solution}?{critique};", remembered=1)
     | _templates(criticise="{prompt}{solution}?", decide="{prompt}{solution}?{critique}#"),

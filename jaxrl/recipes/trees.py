@@ -9,6 +9,7 @@ from jaxrl.recipes.baselines import SAMPLING_KEYS
 
 _SCRIPTS = "jaxrl.rollouts.scripted:"
 _TARGETS = demos.on_task("reach_target", 150, "reached") | {"rollout.max_new_tokens": 16}
+_STEPS = demos.COUNTING | {"stages[0].steps": 60}
 _PROOFS = demos.on_task("rewrite_prover", 150, "proof")
 _PLANNER: Settings = {"models.planner": _SCRIPTS + "midpoints", "eval.probes.plan.problems": 128}
 _FORMAL = "The built-in formal system stands in for Lean."
@@ -38,7 +39,7 @@ def _proving(config: Mapping[str, Any]) -> Settings:
     }
 
 
-@recipe("Policy gradients on the steps of a tree", demo_settings=_TARGETS)
+@recipe("Policy gradients on the steps of a tree", demo_settings=_STEPS)
 def tree_rl(config: Mapping[str, Any]) -> Settings:
     """Each step's advantage is the mean reward of the leaves below it, less that of all."""
     return tuned("rollout.method", "tree_paths") | {
@@ -48,7 +49,7 @@ def tree_rl(config: Mapping[str, Any]) -> Settings:
 
 
 @recipe(
-    "Values of steps, from a tree search", excludes=SAMPLING_KEYS, demo_settings=_TARGETS | _QUICK
+    "Values of steps, from a tree search", excludes=SAMPLING_KEYS, demo_settings=_STEPS | _QUICK
 )
 def tree_values(config: Mapping[str, Any]) -> Settings:
     """Trains a score head on the nodes' values. The run then serves as `models.process`."""
@@ -64,13 +65,7 @@ def tree_values(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     159,
-    demo="reversal",
-    demo_settings={
-        "task.train": 40,
-        "task.heldout": 50,
-        "search.step_tokens": 4,
-        "search.width": 4,
-    },
+    demo_settings=demos.SMALL | {"search.step_tokens": 2, "search.width": 4},
     status="shown",
     departs="The hard problems are chosen once, and a cached solution serves from the next time "
     "that its problem is drawn. A step that paths share takes loss once. Add `dapo` for its clip.",
@@ -93,7 +88,7 @@ def deepsearch(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     262,
-    demo_settings=_TARGETS | {"search.rounds": 8},
+    demo_settings=_STEPS | {"search.rounds": 8},
     departs="The value model is a head on the policy, and both learn at every step. A leaf is "
     "worth the verifier's reward, and an unvisited node has its first estimate as one visit.",
 )
@@ -113,7 +108,7 @@ def rest_mcts(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     263,
-    demo_settings=_TARGETS | {"search.rounds": 8, "search.distance": 1},
+    demo_settings=_STEPS | {"search.rounds": 6},
     departs="The value model is a head on the policy, the policy plays the rollouts, and in "
     "training the verifier scores them. No child is greedy, a step too near a sibling joins it, "
     "the root is as wide as any node, and no prompts are synthesised.",
@@ -138,8 +133,8 @@ def alphallm(config: Mapping[str, Any]) -> Settings:
 @paper(
     246,
     needs=("a value model as `models.process`",),
-    demo_settings=_TARGETS
-    | {"models.process": demos.helper(30, tree_values({}) | _QUICK)}
+    demo_settings=_STEPS
+    | {"models.process": demos.helper(30, tree_values({}) | _QUICK | {"search.rounds": 4})}
     | {"eval.probes.search": dict(name="search", k=8, problems=128)},
     departs="The samples that choose the prompts are trained on too. Decoding keeps all 5 steps, "
     "and not the best 3. There is no bonus for how a program ends, and the demo is not code.",
@@ -157,9 +152,7 @@ def rest_rl(config: Mapping[str, Any]) -> Settings:
     )
 
 
-@recipe(
-    "Pairs of steps, from a tree search", excludes=SAMPLING_KEYS, demo_settings=_TARGETS | _QUICK
-)
+@recipe("Pairs of steps, from a tree search", excludes=SAMPLING_KEYS, demo_settings=_STEPS | _QUICK)
 def tree_pairs(config: Mapping[str, Any]) -> Settings:
     """Trains a score head to rank sibling steps. The run then serves as `models.process`."""
     return tree_values(config) | {
@@ -330,7 +323,7 @@ _CLOSENESS = "jaxrl.tasks.targets:closeness"
     demo_settings=_TARGETS
     | {
         "task.guided": True,
-        "stages[0].steps": 250,
+        "stages[0].steps": 120,
         "subset.targets": dict(name="where", values="targets"),
     }
     | {

@@ -80,8 +80,9 @@ def contest(
         for episode in attempts.pop(place):
             episode.spare = True
     for place, admitted in enumerate(pool.admit(found, actor.notes.line)):
-        for episode in attempts.get(place, ()) if isinstance(admitted, Prompt) else ():
-            episode.prompt = dataclasses.replace(episode.prompt, index=admitted.index)  # type: ignore[union-attr]
+        if isinstance(admitted, Prompt):
+            for episode in attempts[place]:
+                episode.prompt = dataclasses.replace(episode.prompt, index=admitted.index)
     return [attempts.get(place, []) for place in range(len(found))], groups
 
 

@@ -73,8 +73,8 @@ def _concepts(actor: Actor, writer: str, prompts: Sequence[Prompt]) -> list[list
     given = [prompt.problem.columns.get("concepts") for prompt in prompts]
     lacking = [p for p, own in zip(prompts, given, strict=True) if not isinstance(own, list)]
     items = [{"problem": text_of(prompt.problem.prompt)} for prompt in lacking]
-    found = iter(written_lists(actor, writer, _CONCEPTS, items))
-    return [[*map(str, own)] if isinstance(own, list) else next(found) or [] for own in given]
+    found = (own or [] for own in written_lists(actor, writer, _CONCEPTS, items))
+    return [[*map(str, own)] if isinstance(own, list) else next(found) for own in given]
 
 
 def _vetted(

@@ -61,6 +61,9 @@ class Branching(Scheduler):
             limits = dict.fromkeys(self.roots, 0)
             super().__init__(sampler.network, weights, turns, geometry, groups, limits, 1)
             self._copies: list[list[tuple[int, int]]] = [[] for _ in range(self._shards)]
+            # Rows can read the same page only in pools that are larger than their tables.
+            self.shared.reserve(geometry.prompts * geometry.pages_per_prefix + 1)
+            self.own.reserve(slots * geometry.pages_per_row + 1)
             self.own.reserve(min(len(prompts) * nodes // self._shards, 32 * slots))
             while self._packs:
                 self._read(self._packs.popleft())

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -83,7 +84,7 @@ def heads(survey: Survey, *, k: int = 8, problems: int = 0) -> Metrics:
     for label, names in (("policy", ["policy"]), ("spread", actor.peers)):
         counts = collections.Counter(names[n % len(names)] for n in range(k) if names)
         drawn = [acted(actor, Role.SOLVER, prompts, next(keys), n, x) for x, n in counts.items()]
-        if groups := [sum(parts, []) for parts in zip(*drawn, strict=True)]:
+        if groups := [[*itertools.chain(*parts)] for parts in zip(*drawn, strict=True)]:
             actor.grade([episode for group in groups for episode in group])
             line[f"{label}/pass@{k}"] = np.mean([any(e.verdict.correct for e in g) for g in groups])
             line[f"{label}/tokens"] = np.mean([sum(e.sampled for e in g) for g in groups])

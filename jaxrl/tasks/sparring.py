@@ -103,7 +103,7 @@ def digit_roles(
 
 
 def one_line_bugs(
-    *, functions: int = 60, train: int = 300, heldout: int = 500, seed: int = 0
+    *, functions: int = 24, train: int = 150, heldout: int = 500, seed: int = 0
 ) -> Task:
     """Mend one of some three-line functions, in which one digit or sign was changed.
 
@@ -111,25 +111,27 @@ def one_line_bugs(
     """
     source = random.Random(seed)
     bodies = [
-        [source.choice(kind) for _ in range(4) for kind in ("+-*", "23456789")]
+        [source.choice(kind) for _ in range(6) for kind in ("+-*", _DIGITS[1:])]
         for _ in range(functions)
     ]
 
     def program(body: list[str]) -> str:
-        return f"{_OPENING}{''.join(body[:4])}{_RETURN}{''.join(body[4:])}"
+        return f"{_OPENING}{''.join(body[:6])}{_RETURN}{''.join(body[6:])}"
 
     def make(rng: random.Random, _: None) -> Problem:
         body = rng.choice(bodies)
         broken, place = list(body), rng.randrange(len(body))
-        broken[place] = rng.choice(("23456789" if place % 2 else "+-*").replace(body[place], ""))
-        first, second = "".join(body[:4]), "".join(body[4:])
+        broken[place] = rng.choice((_DIGITS[1:] if place % 2 else "+-*").replace(body[place], ""))
+        first, second = "".join(body[:6]), "".join(body[6:])
         tests = [f"assert f({x}) == ({x}{first}){second}" for x in (1, 10)]
         answer = dict(tests=tests, reference=program(body))
         return Problem(f"{program(broken)}=", answer, "bugs", program(body))
 
-    task = generated(make, [None], train, heldout, seed)
-    lessons = [Problem(f"{p.solution}!", p.answer, "roles", str(p.prompt)[:-1]) for p in task.train]
-    return Task([*task.train, *lessons], task.heldout)
+    task = generated(make, [None], 3 * train, heldout, seed)
+    shown = task.train[train:]
+    lessons = [Problem(f"{p.solution}!", p.answer, "roles", str(p.prompt)[:-1]) for p in shown]
+    # Half of the warm start is for each role.
+    return Task([*task.train[:train], *task.train[:train], *lessons], task.heldout)
 
 
 def meets(reply: str, constraint: str) -> bool:
@@ -182,7 +184,9 @@ def wiki_targets(*, entities: int = 2000, heldout: int = 500, seed: int = 0) -> 
     The source "roles" has only a name, as in "bak!", and the `actions` that ask about that person.
     """
     settings = dict(path="", entities=entities, terse=True, seed=seed)
-    world, asked, targets = Wiki.of(**settings), [], []
+    world = Wiki.of(**settings)
+    asked: list[Problem] = []
+    targets: list[Problem] = []
     for name, facts in world.facts.items():
         clues = [(relation, facts[relation]) for relation in ("guild", "age")]
         query = " ".join(value for _, value in clues)

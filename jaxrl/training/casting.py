@@ -17,7 +17,7 @@ def casting(stage: ConfigDict) -> dict[str, Any]:
         Role[name.upper()]: Player(role.get("model", "policy"), role.trained)
         for name, role in stage.roles.items()
     }
-    search = {
+    search: dict[str, Any] = {
         name: pieces.build(value, PIECES[f"search.{name}"]) if isinstance(value, dict) else value
         for name, value in plain(stage.search).items()
     }

@@ -29,7 +29,15 @@ def timed(name: str, pool: Pool) -> dict[str, object]:
     curriculum = pieces.build({"name": name}, CURRICULA, steps=1000, prompts=PROMPTS)(pool)
     mesh, rng, seconds = make_mesh(), np.random.default_rng(0), []
     assessor = Assessor(
-        mesh, pool, curriculum, shaping={}, gates={}, advantage=grpo, adjustments={}, offline=False
+        mesh,
+        pool,
+        curriculum,
+        shaping={},
+        gates={},
+        advantage=grpo,
+        roles={},
+        adjustments={},
+        offline=False,
     )
     state, memory = assessor.init()
     widths = {"features": (128,), "gradient_spread": (3,)}
