@@ -12,6 +12,6 @@ def get_config() -> ConfigDict:
     config.task, config.reward = dict(name="one_line_bugs"), dict(name="unit_tests")
     # The other source only shows the warm start how a bug is made.
     config.subset.bugs = dict(name="where", values="bugs")
-    config.stages[0].steps, config.steps, config.eval.every = 150, 60, 0
+    config.stages[0].steps, config.steps, config.eval.every = 150, 40, 0
     config.rollout.max_new_tokens = 16
     return config
