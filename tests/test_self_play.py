@@ -64,7 +64,9 @@ def test_the_pool_is_bounded_and_an_empty_slot_stands_for_the_data(tokenizer):
     pool, rng = pool_of(tokenizer), np.random.default_rng(0)
     assert texts_of(pool) == ["one", "two", "one", "one", "two"]
     assert texts_of(pool.mixed(pool.data, 1.0, rng)) == ["one", "two"]
+    assert [pool.in_data(prompt) for prompt in pool] == [0, 1, 0, 0, 1]
     pool.admit(asked("a", "b", "c", "d"), {})
+    assert [pool.in_data(prompt) for prompt in pool] == [0, 1, None, None, None]
     assert texts_of(pool) == ["one", "two", "d", "b", "c"]
     assert [prompt.index for prompt in pool] == [0, 1, 2, 3, 4]
     assert [row["prompt"] for row in pool.made.exported()] == ["b", "c", "d"]

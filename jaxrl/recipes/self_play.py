@@ -25,7 +25,7 @@ def _templates(**settings: Any) -> Settings:
 
 @recipe(
     "A proposer and a solver",
-    demo_settings=demos.sparring("digit_roles", 45, "digits")
+    demo_settings=demos.sparring("digit_roles", 52, "digits")
     | _templates(name="self_play", template="{prompt}!", evaluator=_SCRIPTS + "used_digits"),
     departs="The demo's evaluator is a script.",
 )

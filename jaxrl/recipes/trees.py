@@ -295,10 +295,14 @@ def parallel_r1(config: Mapping[str, Any]) -> Settings:
     252,
     needs=("a warm start on <|reflect|>", "an outcome reward model"),
     demo_settings=demos.sparring(
-        "digit_roles", 90, "digits", "final_answer", part="reflecting", tagged=True
+        "digit_roles", 65, "digits", "final_answer", part="reflecting", tagged=True
     )
     | {"rollout.max_new_tokens": 28}
-    | {"models.reward": demos.helper(40, tree_values({}) | _QUICK | {"search.rounds": 1})},
+    | {
+        "models.reward": demos.helper(
+            40, tree_values({}) | _QUICK | {"search.rounds": 1, "reward": "final_answer"}
+        )
+    },
     departs="Restarts come from the run's own recent attempts. Only the reflect token is used, and "
     "the policy is not distilled between rounds.",
 )

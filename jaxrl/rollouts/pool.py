@@ -113,6 +113,12 @@ class ProblemPool(Sequence[Prompt]):
     def is_made(self, prompt: Prompt) -> bool:
         return 0 <= prompt.index - len(self.data) < len(self.made.rows)
 
+    def in_data(self, prompt: Prompt) -> int | None:
+        """The index of the data's problem that it is, or stands for. That never changes hands."""
+        if (slot := prompt.index - len(self.data)) < 0:
+            return prompt.index
+        return None if self.is_made(prompt) else slot * len(self.data) // self.slots
+
     def mixed(
         self, prompts: Sequence[Prompt], share: float, rng: np.random.Generator
     ) -> list[Prompt]:

@@ -92,7 +92,13 @@ def restarts(
         starts = [0, *(end for _, end in cuts_of(episode.text, separator))]
         start = starts[max(len(starts) - 1 - int(rng.integers(back + 1)), 0)]
         if episode.verdict.reward is not None and not actor.problems.is_made(episode.prompt):
-            new.append([episode.prompt.index, episode.text[:start], bool(episode.verdict.correct)])
+            new.append(
+                [
+                    actor.problems.in_data(episode.prompt),
+                    episode.text[:start],
+                    bool(episode.verdict.correct),
+                ]
+            )
     actor.notes.kept["restarts"] = [*stored, *new][-capacity:]
     mended = [e.verdict.correct for g, s in zip(groups, drawn, strict=False) for e in g if not s[2]]
     actor.notes.line |= {"restarts/groups": len(again)}

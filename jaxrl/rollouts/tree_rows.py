@@ -170,20 +170,20 @@ def deep_search(
     Where at most a `rare` share was right, one is kept, and the problem is not searched again.
     """
     cache = dict(actor.notes.kept.get("solutions", {}))
-    known, others = ([p for p in prompts if (str(p.index) in cache) == side] for side in (1, 0))
+    names = {prompt.index: str(actor.problems.in_data(prompt)) for prompt in prompts}
+    known, others = ([p for p in prompts if (names[p.index] in cache) == side] for side in (1, 0))
     search = dataclasses.replace(actor.search, leaves=actor.search.leaves or actor.group)
     trees = grown(dataclasses.replace(actor, search=search), others, key)
     actor.grade(plain := sample(actor, known, key))
     groups = [
-        _with_cached(actor, list(group), cache[str(known[number].index)])
+        _with_cached(actor, list(group), cache[names[known[number].index]])
         for number, group in itertools.groupby(plain, lambda episode: episode.group)
     ]
     for tree in trees:
         right = [leaf for leaf in tree.leaves if leaf.is_right]
-        # A slot of the pool may come to hold another problem.
-        lasting = tree.prompt.index < len(actor.problems.data) and not actor.tools
+        lasting = not (actor.problems.is_made(tree.prompt) or actor.tools)
         if lasting and 0 < len(right) <= rare * len(tree.leaves):
-            cache[str(tree.prompt.index)] = right[0].episode().ids
+            cache[names[tree.prompt.index]] = right[0].episode().ids
     actor.notes.kept["solutions"] = dict(list(cache.items())[-_MOST_CACHED:])
     actor.notes.line |= {"tree/cached": len(cache), "tree/skipped": len(known)}
     return numbered(_as_rows(actor, trees, deep_score) + groups)

@@ -123,10 +123,9 @@ def from_weaknesses(
     keys, rng, pool = keys_of(key), rng_of(key), actor.problems
     groups = actor.attempts(prompts := pool.mixed(prompts, share, rng), next(keys))
     history = dict(actor.notes.kept.get("rates", {}))
-    for prompt, group in zip(prompts, groups, strict=True):
-        if prompt.index < len(pool.data):
-            earlier = history.pop(str(prompt.index), [])
-            history[str(prompt.index)] = [*earlier, pass_rate(group)][-_MOST_RATES:]
+    for number, group in zip(map(pool.in_data, prompts), groups, strict=True):
+        if number is not None:
+            history[str(number)] = [*history.pop(str(number), []), pass_rate(group)][-_MOST_RATES:]
     actor.notes.kept["rates"] = history = dict(list(history.items())[-_MOST_PROBLEMS:])
     if (actor.version + 1) % max(every, 1):
         return numbered(groups)

@@ -32,7 +32,7 @@ def paid(logs, read, rule):
 
 
 def inside(tag):
-    return lambda text: (re.findall(f"<{tag}>(.*?)</{tag}>", text) or [None])[-1]
+    return lambda text: (re.findall(f"(?s).*<{tag}>(.*)</{tag}>", text) or [""])[0].strip()
 
 
 @shows("self_play")
@@ -75,7 +75,7 @@ def the_instructor_and_the_follower_take_turns(logs):
 def only_well_rated_questions_are_kept(logs):
     assert logs["pool/rejected"].sum() > 0 and logs.last["pool/size"] > 20
     for sample in played(logs, "proposer"):
-        sound = re.fullmatch("[0-9]{3,12}=", inside("question")(sample["completion"]) or "")
+        sound = re.fullmatch("[0-9]{3,12}=", inside("question")(sample["completion"]))
         assert sound or sample["reward"] <= (2 / 9 + 1) / 3 + 1e-6
     assert max(sample["reward"] for sample in played(logs, "proposer")) > 0.7
 
@@ -103,7 +103,8 @@ def the_rare_skill_is_the_weak_one(logs):
 @shows("clpo")
 def rewrites_add_groups_with_a_gradient(logs):
     assert logs["mixed/all"].sum() > 1.3 * logs["mixed/originals"].sum()
-    assert not logs["advantage/zero"].any() and logs["reward/hard"].max() > 0 and "kl" in logs.last
+    assert (logs["advantage/zero"] == (logs["mixed/all"] == 0)).all()
+    assert logs["reward/hard"].max() > 0 and "kl" in logs.last
 
 
 @shows("socratic_zero", steps=4)
