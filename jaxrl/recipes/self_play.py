@@ -144,7 +144,7 @@ def eva(config: Mapping[str, Any]) -> Settings:
 @paper(
     157,
     needs=_WRITER,
-    demo_settings=_SKILLS | _templates(name="from_weaknesses", every=20),
+    demo_settings=_SKILLS | {"stages[0].steps": 22} | _templates(name="from_weaknesses", every=20),
     departs="Problems are written within one run, and not before a second. A category is a source, "
     "concepts are compared by their letters, and one `judge` rates twice if it is named. "
     + _WRITTEN,

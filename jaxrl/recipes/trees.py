@@ -152,7 +152,11 @@ def rest_rl(config: Mapping[str, Any]) -> Settings:
     )
 
 
-@recipe("Pairs of steps, from a tree search", excludes=SAMPLING_KEYS, demo_settings=_STEPS | _QUICK)
+@recipe(
+    "Pairs of steps, from a tree search",
+    excludes=SAMPLING_KEYS,
+    demo_settings=_STEPS | _QUICK | {"stages[0].steps": 90},
+)
 def tree_pairs(config: Mapping[str, Any]) -> Settings:
     """Trains a score head to rank sibling steps. The run then serves as `models.process`."""
     return tree_values(config) | {

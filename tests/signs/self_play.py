@@ -127,7 +127,7 @@ def steps_of_one_path_differ_in_credit(logs):
     assert logs["advantage/std"].min() > 0 and (logs["tree/solved"] > logs["accuracy"]).all()
 
 
-@shows("tree_values", "tree_pairs", steps=20, flags=["search.rounds=4"])
+@shows("tree_values", "tree_pairs", steps=40, flags=["search.rounds=4"])
 def the_head_learns_from_the_trees(logs):
     assert logs["loss"][-4:].mean() < logs["loss"][0] - 0.01 and logs["tree/nodes"].min() > 3
 
