@@ -1,8 +1,11 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import random
+import zipfile
 
 import pyarrow
 import pyarrow.parquet
@@ -34,6 +37,14 @@ def parquet_bytes(rows):
     return sink.getvalue()
 
 
+def zipped(files):
+    sink = io.BytesIO()
+    with zipfile.ZipFile(sink, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return sink.getvalue()
+
+
 def fields(problems):
     return [{"prompt": p.prompt, "answer": p.answer, "source": p.source} for p in problems]
 
@@ -50,6 +61,15 @@ FILES = {
     ).encode(),
     "a.tsv": csv_text(ROWS, delimiter="\t").encode("utf-16"),
     "a.parquet": parquet_bytes(ROWS),
+    "a.parquet.gz": gzip.compress(parquet_bytes(ROWS), mtime=0),
+    "a.jsonl.bz2": bz2.compress(LINES.encode()),
+    "a.jsonl.xz": lzma.compress(LINES.encode()),
+    "a.jsonl.zst": pyarrow.compress(LINES.encode(), "zstd", asbytes=True),
+    "a.csv.zip": zipped({"a.csv": csv_text(ROWS), "__MACOSX/._a.csv": ""}),
+    "wide.csv": csv_text(ROWS).encode("utf-32"),
+    "title.csv": ("Problems, as of May\r\n\r\n" + csv_text(ROWS, delimiter=";")).encode(),
+    "padded_title.csv": ("Export,,\r\n,,\r\n" + csv_text(ROWS)).encode(),
+    "excel.csv": ("sep=;\r\n" + csv_text(ROWS, delimiter=";")).encode(),
 }
 
 
@@ -138,6 +158,13 @@ GOOD = b'{"prompt": "a", "answer": "b"}'
         ("a.csv", b'prompt,answer\n"a\nb",c\nd,1,000\n', "line 4: malformed row .3 values"),
         ("a.csv", b'prompt,answer\na,b\n"c,d\n', "line 3: malformed"),
         ("a.parquet", b"PAR1 and no more", "not a whole parquet file"),
+        ("a.csv", b"A title\nprompt,answer\na,b\nc\n", "line 4: malformed row .1 values"),
+        ("a.csv", b"prompt\nHello, world\n", "line 2: malformed row .2 values"),
+        ("a.csv", "prompt\na\n".encode("utf-16-le"), "no byte-order mark"),
+        ("a.jsonl", b'{"prompt": ' + b"[" * 100 + b"]" * 100 + b"}", "nested over 100"),
+        ("a.jsonl.xz", lzma.compress(GOOD)[:-9], "not a whole .xz file"),
+        ("a.jsonl.zst", b"no frame", "not a whole .zst file"),
+        ("a.csv.zip", zipped({"a.csv": "", "b.csv": ""}), "holds 2 files"),
         ("a.xlsx", b"", "Cannot tell the format"),
     ],
 )
@@ -145,6 +172,33 @@ def test_bad_files_are_refused_with_their_line(name, content, message, tmp_path)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(jaxrl.JaxrlError, match=message):
         jaxrl.load_problems(tmp_path / name)
+
+
+def test_a_row_of_data_is_never_taken_for_the_header(tmp_path):
+    for title in ("", "My own columns\n"):
+        (tmp_path / "a.csv").write_text(f"{title}q,gold\n1+1,2\nA word for a reply,answer\n")
+        problems = jaxrl.load_problems(tmp_path / "a.csv", prompt_column="q", answer_column="gold")
+        assert [problem.answer for problem in problems] == ["2", "answer"]
+
+
+def test_a_folder_gives_the_shards_of_a_split_in_order(tmp_path):
+    def read(**options):
+        return [problem.prompt for problem in jaxrl.load_problems(tmp_path, **options)]
+
+    (tmp_path / "data").mkdir()
+    for name in ("README.md", "dataset_info.json", ".hidden.jsonl"):
+        (tmp_path / name).write_text("{")
+    for name in ("part-10", "part-2"):
+        write_lines(tmp_path / "data" / f"{name}.jsonl", [{"prompt": name}])
+    assert read() == ["part-2", "part-10"]
+    for name in ("train-1", "train-0", "test-0", "contest"):
+        write_lines(tmp_path / "data" / f"{name}.jsonl", [{"prompt": name}])
+    assert read() == ["train-0", "train-1"] and read(split="test") == ["test-0"]
+    with pytest.raises(jaxrl.JaxrlError, match="it has test, train"):
+        read(split="dev")
+    (tmp_path / "train.csv").write_text("prompt\na\n")
+    with pytest.raises(jaxrl.JaxrlError, match="several formats"):
+        read()
 
 
 def test_holding_out_is_by_source_and_never_splits_a_prompt():

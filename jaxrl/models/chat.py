@@ -53,6 +53,6 @@ def render_chat(template: str, messages: Messages, whole: bool = False, **variab
             add_generation_prompt=not whole,
             **{"tools": None, "documents": None, **variables},
         )
-    except (jinja2.TemplateError, TypeError) as error:
+    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise JaxrlError(f"The model's chat template refused the messages: {error}") from error
     return text + messages[-1]["content"] if started else text

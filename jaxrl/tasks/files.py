@@ -1,21 +1,24 @@
 """Rows from JSONL, JSON, CSV and parquet files, each with the place where it was read."""
 
-import codecs
 import csv
-import gzip
 import io
+import itertools
 import json
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import JaxrlError
+from jaxrl.tasks.shards import shards_of
+from jaxrl.tasks.unpacking import OPENERS, bytes_of, text_of_file
 
 Rows = Iterator[tuple[str, Any]]
 
+MOST_ROW_CHARACTERS, MOST_NESTING = 2**26, 100
+_SEPARATORS = ",;\t|"
+_USUAL_HEADS = {"prompt", "question", "problem", "answer", "chosen", "subject", "text", "contents"}
 _BLANK = re.compile(r"\s*")
 
 
@@ -39,17 +42,16 @@ def _commonest(names: Iterable[str]) -> str:
 _JSON = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=unique_keys)
 
 
-def _text(path: Path) -> str:
-    raw = path.read_bytes()
-    try:
-        raw = gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise JaxrlError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise JaxrlError(f"{path} is not a whole gzip file ({error}). Copy it again.") from error
+def _within_limits(row: Any, characters: int) -> Any:
+    if characters > MOST_ROW_CHARACTERS:
+        raise ValueError(f"it has over {MOST_ROW_CHARACTERS:,} characters")
+    level = [row] if characters > 2 * MOST_NESTING else []
+    for _ in range(MOST_NESTING + 1):
+        nests = [item for item in level if isinstance(item, dict | list)]
+        if not nests:
+            return row
+        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
+    raise ValueError(f"it is nested over {MOST_NESTING} deep")
 
 
 def _malformed(path: Path, line: int, error: Exception) -> JaxrlError:
@@ -59,17 +61,18 @@ def _malformed(path: Path, line: int, error: Exception) -> JaxrlError:
 
 def _json_lines(path: Path) -> Rows:
     # Not splitlines(), which also splits at characters that JSON strings may hold.
-    for number, line in enumerate(io.StringIO(_text(path), newline=None), 1):
+    for number, line in enumerate(io.StringIO(text_of_file(path), newline=None), 1):
         if line.strip():
             try:
-                yield f"{path}, line {number}", _JSON.decode(line)
+                _within_limits(None, len(line))
+                yield f"{path}, line {number}", _within_limits(_JSON.decode(line), len(line))
             except (ValueError, RecursionError) as error:
                 raise _malformed(path, number, error) from error
 
 
 def _json(path: Path) -> Rows:
     """An array of objects, or objects one after another, read one at a time to know their lines."""
-    text = _text(path).rstrip()
+    text = text_of_file(path).rstrip()
 
     def skip(at: int) -> int:
         return _BLANK.match(text, at).end()  # type: ignore[union-attr]
@@ -82,7 +85,7 @@ def _json(path: Path) -> Rows:
         while at < end:
             line, counted = line + text.count("\n", counted, at), at
             row, at = _JSON.raw_decode(text, at)
-            at = skip(at)
+            row, at = _within_limits(row, at - counted), skip(at)
             if listed and at < end:
                 if text[at] != ",":
                     raise json.JSONDecodeError("expected a comma", text, at)
@@ -94,18 +97,44 @@ def _json(path: Path) -> Rows:
         raise _malformed(path, getattr(error, "lineno", line), error) from error
 
 
+def _header_of(text: str) -> tuple[int, str]:
+    """How many lines of title come before the header, and that line.
+
+    It is the first to name a usual column or else, after lines of one cell, the first with more.
+    """
+    lines = list(itertools.islice(io.StringIO(text, newline=""), 20)) or [""]
+    cells = [
+        [
+            name
+            for cell in line.split(max(_SEPARATORS, key=line.count))
+            if (name := cell.strip(" \r\n\"'"))
+        ]
+        for line in lines
+    ]
+    filled = [number for number, names in enumerate(cells) if names] or [0]
+    # Rows of data may hold such a word too, so a line that could be a header ends the search.
+    for number in filled:
+        if _USUAL_HEADS & {name.lower() for name in cells[number]}:
+            return number, lines[number]
+        if all(re.fullmatch(r"[\w.]+", name) for name in cells[number]) and cells[number][1:]:
+            break
+    plain = all(re.fullmatch(r"[\w.]+", name) for name in cells[filled[0]])
+    number = filled[0] if plain else next((n for n in filled if cells[n][1:]), filled[0])
+    return number, lines[number]
+
+
 def _csv(path: Path) -> Rows:
     """Every value stays text: nothing is taken for a number, a date or a null."""
-    text = _text(path)
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    first_line = re.split("[\r\n]", text.lstrip(), maxsplit=1)[0]
-    separator = max(",;\t|", key=first_line.count)
+    text = text_of_file(path)
+    csv.field_size_limit(max(MOST_ROW_CHARACTERS, csv.field_size_limit()))
+    title, first_line = _header_of(text)
+    separator = max(_SEPARATORS, key=first_line.count)
     # Only a header that has a space after each separator shows that such spaces are not data.
     spaced = first_line.count(f"{separator} ") == first_line.count(separator) > 0
-    lines = io.StringIO(text, newline="")
+    lines = itertools.islice(io.StringIO(text, newline=""), title, None)
     reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=spaced)
     header: list[str] = []
-    line = 1
+    line = title + 1
     try:
         for cells in reader:
             if not any(cell.strip() for cell in cells):
@@ -116,12 +145,12 @@ def _csv(path: Path) -> Rows:
                     raise csv.Error(f"the column '{_commonest(named)}' appears twice")
             elif len(cells) != len(header):
                 raise csv.Error(
-                    f"{len(cells)} values under a header of {len(header)}; the header must come "
-                    f"first, and a value that holds {separator!r} needs quotes"
+                    f"{len(cells)} values under a header of {len(header)}; a value "
+                    f"that holds {separator!r} needs quotes"
                 )
             else:
                 yield f"{path}, line {line}", dict(zip(header, cells, strict=True))
-            line = reader.line_num + 1
+            line = title + reader.line_num + 1
     except csv.Error as error:
         raise _malformed(path, line, error) from error
 
@@ -130,11 +159,12 @@ def _parquet(path: Path) -> Rows:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        packed = path.suffix.lower() in OPENERS
+        with pyarrow.parquet.ParquetFile(io.BytesIO(bytes_of(path)) if packed else path) as file:
             rows = (row for part in file.iter_batches() for row in part.to_pylist())
             for number, row in enumerate(rows, 1):
                 yield f"{path}, row {number}", row
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise JaxrlError(f"{path} is not a whole parquet file ({error}). Copy it again.") from error
 
 
@@ -149,12 +179,16 @@ _READERS: dict[str, Callable[[Path], Rows]] = {
 
 
 def reader_for(path: Path) -> Callable[[Path], Rows] | None:
-    return _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    name = Path(path.name.lower())
+    return _READERS.get((Path(name.stem) if name.suffix in OPENERS else name).suffix)
 
 
-def read_rows(path: Path) -> Rows:
+def read_rows(path: Path, split: str = "train") -> Rows:
+    """Of a file, or of the shards of one `split` in a folder."""
+    if path.is_dir():
+        return itertools.chain.from_iterable(map(read_rows, shards_of(path, split, reader_for)))
     if not path.is_file():
-        raise JaxrlError(f"There is no data file at '{path}'. Give the path of one file.")
+        raise JaxrlError(f"There is no data file at '{path}'. Give a file, or a folder of shards.")
     if (reader := reader_for(path)) is None:
         raise JaxrlError(f"Cannot tell the format of {path}. End it in {', '.join(_READERS)}.")
     return reader(path)

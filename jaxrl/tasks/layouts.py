@@ -34,14 +34,14 @@ def load_problems(
     """Reads problems from a file or a named dataset.
 
     Args:
-        path: A JSONL, JSON, CSV or parquet file; `hf:NAME` or `owner/name` for a Hugging Face
-            dataset; or `tfds:NAME`.
+        path: A JSONL, JSON, CSV or parquet file, or a folder of them; `hf:NAME` or `owner/name`
+            for a Hugging Face dataset; or `tfds:NAME`.
         prompt_column: Needed, like the next three, only if the column has an unusual name.
         answer_column: A number becomes text, spelled as in the file. With no such column, every
             answer is None.
         source_column: Its values are the arms of a curriculum.
         solution_column: Worked completions, for supervised stages.
-        split: Of a named dataset.
+        split: Of a named dataset or a folder.
         subset: Of a named dataset: its configuration.
     """
     rows = list(_rows(str(path), subset, split))
@@ -80,7 +80,7 @@ def _rows(path: str, subset: str, split: str) -> files.Rows:
         return hubs.tfds_rows(path.removeprefix("tfds:"), subset, split)
     if path.startswith("hf:") or (is_hub_name(path) and not files.reader_for(Path(path))):
         return hubs.hugging_face_rows(path.removeprefix("hf:"), subset, split)
-    return files.read_rows(Path(path).expanduser())
+    return files.read_rows(Path(path).expanduser(), split)
 
 
 def _spellings(names: Iterable[str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -19,6 +20,8 @@ from jaxrl.tasks import TASKS
 from jaxrl.tasks.layouts import load_problems
 from jaxrl.tasks.split import hold_out, prompt_digest
 from jaxrl.training.schema import plain
+
+_MOST_CHARACTERS_IN_A_TOKEN = 32
 
 
 def read_problems(data: ConfigDict, path: str, split: str) -> Sequence[Problem]:
@@ -39,7 +42,7 @@ def load_task(config: ConfigDict, note: Callable[[str], None]) -> Task:
             "The task must return a jaxrl.Task, or a list of jaxrl.Problem, to train on."
         )
     if data.eval_path or data.eval_split:
-        if not data.eval_path and "." in data.path.rpartition("/")[2] and ":" not in data.path:
+        if not data.eval_path and Path(data.path).is_file():
             raise JaxrlError(
                 "A file has no splits. Set data.eval_path in place of data.eval_split."
             )
@@ -81,6 +84,14 @@ def make_prompts(
     for problem in problems:
         problem = _as_asked(problem, data)
         where = problem.origin or f"The problem {excerpt(problem.prompt, 40)}"
+        # Tokenizing megabytes, only to refuse them, takes minutes and gigabytes.
+        if (characters := _characters(problem)) > _MOST_CHARACTERS_IN_A_TOKEN * max(limit, 1024):
+            if data.overlong == "refuse":
+                raise JaxrlError(
+                    f"{where}: the prompt is too long, at {characters:,} characters where the "
+                    f"limit is {limit} tokens. Shorten it, or set --config.data.overlong=skip."
+                )
+            continue
         try:
             ids = np.array(encode(problem.prompt), np.int32)
         except (JaxrlError, TypeError) as error:
@@ -101,6 +112,11 @@ def make_prompts(
             raise JaxrlError(f"Every prompt is too long for the limit of {limit} tokens.")
         note(f"Skipped {skipped} of {len(problems)} prompts for being over {limit} tokens.")
     return prompts
+
+
+def _characters(problem: Problem) -> int:
+    asked = problem.prompt
+    return len(asked) if isinstance(asked, str) else sum(len(str(m.get("content"))) for m in asked)
 
 
 def _as_asked(problem: Problem, data: ConfigDict) -> Problem:
