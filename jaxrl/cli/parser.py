@@ -117,7 +117,7 @@ def _add_compare_flags(command: argparse.ArgumentParser) -> None:
     add("--shard", default="0/1", metavar="I/N", help="run only every N-th seed, from the I-th")
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     style = dict(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
     parser = argparse.ArgumentParser("jaxrl", description=_OVERVIEW, **style)  # type: ignore[arg-type]
     parser.add_argument("--version", action="version", version=__version__)
@@ -213,7 +213,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """Returns the flags, with those of the form --config.KEY in `overrides`, as text."""
-    parser, commands = _parsers()
+    parser, commands = parsers()
     if words and not words[0].startswith("-") and words[0] not in commands:
         raise unknown("command", words[0], commands)
     overrides, others, remaining = [], [], iter(words or ["--help"])
