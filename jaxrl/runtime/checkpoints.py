@@ -1,7 +1,11 @@
 """Orbax checkpoints. One appears under its name only when whole, and loses it before removal."""
 
+import errno
+import json
+import os
 import re
 import shutil
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +14,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime.mesh import whole
 
 FORMAT_VERSION = 1
+_FULL, _LOCKED = "Free some space", "Make it writable"
+DISK_FAULTS = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _FULL) | dict.fromkeys(
+    (errno.EROFS, errno.EACCES), _LOCKED
+)
 _NAME = re.compile(r"step_(-?\d+)")
 
 
@@ -24,11 +33,31 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
     }
 
 
+@jax.jit
+def _sums(leaves: list[jax.Array]) -> jax.Array:
+    """The sum of each array's bits, which is the same on any mesh."""
+
+    def bits(x: jax.Array) -> jax.Array:
+        unsigned = jnp.dtype(f"uint{8 * x.dtype.itemsize}")
+        return x.astype(unsigned) if x.dtype == bool else jax.lax.bitcast_convert_type(x, unsigned)
+
+    return whole(jnp.array([bits(x).sum(dtype=jnp.uint32) for x in leaves], jnp.uint32))
+
+
+def _checksum(item: Mapping[str, Any], arrays: bool) -> int:
+    """Orbax does not notice a changed bit in a large array, or in JSON."""
+    if arrays:
+        leaves = [item[name] for name in sorted(item)]
+        with jax.set_mesh(leaves[0].sharding.mesh):
+            return zlib.crc32(json.dumps(_sums(leaves).tolist()).encode())
+    return zlib.crc32(json.dumps(json.loads(json.dumps(item)), sort_keys=True).encode())
+
+
 class Checkpoints:
     """Folders `step_N`, with the items `params`, `state` (the rest of it), `rollouts` and `notes`.
 
     The weights that LoRA freezes are saved once, as the item `params` of the folder `base`. Every
-    host takes part in saving and in restoring.
+    host takes part in saving and in restoring. The item `checksums` has one for each of the others.
     """
 
     def __init__(self, folder: Path):
@@ -42,12 +71,20 @@ class Checkpoints:
         """Writes items of arrays and items of JSON. A `step` of None is the base."""
         import orbax.checkpoint as ocp
 
-        items: Any = {k: ocp.args.StandardSave(_named_leaves(v)) for k, v in arrays.items()}
-        items |= {
-            k: ocp.args.JsonSave({"format_version": FORMAT_VERSION, **v}) for k, v in texts.items()
+        contents = {name: _named_leaves(tree) for name, tree in arrays.items()}
+        contents |= {name: {"format_version": FORMAT_VERSION, **x} for name, x in texts.items()}
+        contents["checksums"] = {name: _checksum(x, name in arrays) for name, x in contents.items()}
+        items: Any = {
+            name: (ocp.args.StandardSave if name in arrays else ocp.args.JsonSave)(content)
+            for name, content in contents.items()
         }
-        with jax.set_mesh(None), ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-            checkpointer.save(self._path(step), ocp.args.Composite(**items))
+        try:
+            with jax.set_mesh(None), ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as saver:
+                saver.save(self._path(step), ocp.args.Composite(**items))
+        except Exception as error:  # TensorStore reports a fault of the disk only in its text.
+            for number in (n for n in DISK_FAULTS if os.strerror(n) in str(error)):
+                raise OSError(number, os.strerror(number), str(self._path(step))) from error
+            raise
 
     def tidy(self, keep: int) -> None:
         """Removes all but the last `keep`, and whatever a kill left unfinished."""
@@ -92,8 +129,12 @@ class Checkpoints:
                 jax.set_mesh(None),
                 ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer,
             ):
-                items = ocp.args.Composite(**{item: request})
-                return checkpointer.restore(self._path(step), items)[item]
+                items = ocp.args.Composite(**{item: request}, checksums=ocp.args.JsonRestore())
+                found = checkpointer.restore(self._path(step), items)
+            arrays = not isinstance(request, ocp.args.JsonRestore)
+            if _checksum(found[item], arrays) != found["checksums"][item]:
+                raise ValueError(f"its {item} are not as they were saved")
+            return found[item]
         except Exception as error:  # Orbax and TensorStore raise plain exceptions.
             cause = str(error).strip().partition("\n")[0][:200]
             raise JaxrlError(

@@ -16,6 +16,7 @@ from jaxrl.inference import Model
 from jaxrl.models.folder import ModelFolder
 from jaxrl.models.lora import saved_lora
 from jaxrl.runtime import cluster, hosts
+from jaxrl.runtime.checkpoints import DISK_FAULTS
 from jaxrl.runtime.chips import out_of_memory
 from jaxrl.runtime.mesh import make_mesh
 from jaxrl.runtime.monitors import Monitor
@@ -59,7 +60,12 @@ def execute(
 ) -> Run:
     config = resolve(config)
     folder = None if workdir is None else RunFolder(workdir)
-    with cluster.joined(), _explaining_memory(), contextlib.ExitStack() as stack:
+    with (
+        cluster.joined(),
+        _explaining_memory(),
+        _explaining_disk(folder),
+        contextlib.ExitStack() as stack,
+    ):
         keep_compilations()
         mesh = make_mesh()
         hosts.agree(mesh, flatten(storable(config)) | {"jaxrl": __version__}, "config")
@@ -87,6 +93,24 @@ def _claim(stack: contextlib.ExitStack, folder: RunFolder, config: ConfigDict) -
     if folder.started:
         refuse_changes(folder, config)
     return bool(folder.checkpoints.steps())
+
+
+@contextlib.contextmanager
+def _explaining_disk(folder: RunFolder | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if folder is None or error.errno not in DISK_FAULTS:
+            raise
+        where = Path(os.fsdecode(error.filename or folder.path)).absolute()
+        if not (where.is_relative_to(home := folder.path.absolute()) or home.is_relative_to(where)):
+            raise
+        steps = folder.checkpoints.steps() if os.access(folder.path, os.R_OK) else []
+        kept = f"The checkpoint of step {steps[-1]} is whole. " if steps else ""
+        raise JaxrlError(
+            f"Cannot write in {folder.path}: {error.strerror}. {kept}{DISK_FAULTS[error.errno]}, "
+            "or use another folder, and run the same command again."
+        ) from error
 
 
 @contextlib.contextmanager
