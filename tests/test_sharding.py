@@ -86,6 +86,31 @@ def test_the_loss_and_the_gradient_are_those_of_one_device(first_steps, topology
     assert {count for name, count in shards.items() if "_proj" in name} == {4}
 
 
+def test_trees_and_peers_on_two_hosts_are_those_of_one_device(methods, tmp_path):
+    tree = dict(rollout__method="tree_paths", advantage="node_values", rollout__max_new_tokens=24)
+    tree |= dict(search=dict(step_tokens=9, rounds=4), rollout__temperature=0.3)
+    play = dict(
+        rollout__method=f"{TESTS}/test_self_play.py:any_text", pool__size=8, peers=["other"]
+    )
+    play |= dict(roles__proposer=dict(model="other", advantage="raw"))
+    settings = {"tree": tree, "play": play}
+    one, two = (
+        train_on(
+            name,
+            {
+                tmp_path / f"{name}_{k}": methods["grpo"] | dict(steps=1) | x
+                for k, x in settings.items()
+            },
+        )
+        for name in ("one", "hosts")
+    )
+    for name, ours, theirs in zip(settings, one, two, strict=True):
+        assert_close(ours, theirs)
+        alone, spread = (tmp_path / f"{topology}_{name}" for topology in ("one", "hosts"))
+        assert read_lines(alone / "samples.jsonl") == read_lines(spread / "samples.jsonl")
+        assert read_lines(spread / "metrics.jsonl")[-1]["gradient_norm"] > 0
+
+
 @pytest.mark.long
 def test_a_checkpoint_from_each_goes_on_with_the_others(first_steps, methods, tmp_path):
     states, samples = [], []
