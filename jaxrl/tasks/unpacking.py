@@ -42,12 +42,15 @@ OPENERS: dict[str, Callable[[Path], Any]] = {
 def bytes_of(path: Path) -> bytes:
     if (opener := OPENERS.get(path.suffix.lower())) is None:
         return path.read_bytes()
-    most, parts = max(_ALWAYS_BYTES, _MOST_GROWTH * path.stat().st_size), []
+    most = max(_ALWAYS_BYTES, _MOST_GROWTH * path.stat().st_size)
     try:
+        # The first pass keeps nothing, so that a refusal takes no memory.
         with opener(path) as file:
-            while most >= 0 and (part := file.read(2**24)):
-                parts.append(part)
+            while most >= 0 and (part := file.read(2**20)):
                 most -= len(part)
+        if most >= 0:
+            with opener(path) as file:
+                return b"".join(iter(lambda: file.read(2**24), b""))
     except (
         OSError,
         EOFError,
@@ -59,11 +62,9 @@ def bytes_of(path: Path) -> bytes:
         raise JaxrlError(
             f"{path} is not a whole {path.suffix} file ({error}). Copy it again."
         ) from error
-    if most < 0:
-        raise JaxrlError(
-            f"{path} unpacks to over {_MOST_GROWTH} times its size. If it should, unpack it first."
-        )
-    return b"".join(parts)
+    raise JaxrlError(
+        f"{path} unpacks to over {_MOST_GROWTH} times its size. If it should, unpack it first."
+    )
 
 
 def text_of_file(path: Path) -> str:
