@@ -21,6 +21,7 @@ _FULL, _LOCKED = "Free some space", "Make it writable"
 DISK_FAULTS = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _FULL) | dict.fromkeys(
     (errno.EROFS, errno.EACCES), _LOCKED
 )
+_METADATA_BYTES = 2**18
 _NAME = re.compile(r"step_(-?\d+)")
 
 
@@ -78,6 +79,7 @@ class Checkpoints:
             name: (ocp.args.StandardSave if name in arrays else ocp.args.JsonSave)(content)
             for name, content in contents.items()
         }
+        self._require_room(sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)))
         try:
             with jax.set_mesh(None), ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as saver:
                 saver.save(self._path(step), ocp.args.Composite(**items))
@@ -85,6 +87,13 @@ class Checkpoints:
             for number in (n for n in DISK_FAULTS if os.strerror(n) in str(error)):
                 raise OSError(number, os.strerror(number), str(self._path(step))) from error
             raise
+
+    def _require_room(self, size: int) -> None:
+        """A save that fails halfway prints pages of errors from threads that we cannot reach."""
+        disk = shutil.disk_usage(self._folder.parent)
+        # Hosts might disagree on the room, and some network disks report no size.
+        if jax.process_count() == 1 and disk.total and disk.free < size + _METADATA_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))
 
     def tidy(self, keep: int) -> None:
         """Removes all but the last `keep`, and whatever a kill left unfinished."""
