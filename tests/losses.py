@@ -85,6 +85,7 @@ def varied_batch(seed=0):
     columns["advantage"] = rng.standard_normal((len(episodes), 1), "f") * batch.actions
     columns["reward/kind"] = batch.spread(rng.integers(0, 4, len(episodes)))
     columns["delayed_projection"] = rng.standard_normal((*batch.tokens.shape, 4), "f")
+    columns["reward/hard"] = batch.spread(np.arange(len(episodes)) % 2)
     closes = np.float32(batch.source == Source.AFTER)
     columns |= dict(opens=np.float32(batch.openings), closes=closes, earned=0.5 * closes)
     return with_derived(batch.updated(columns=columns), step=3)

@@ -109,13 +109,7 @@ class Checkpoints:
     def notes(self, step: int, item: str = "notes") -> dict[str, Any]:
         import orbax.checkpoint as ocp
 
-        notes = self._restore(step, item, ocp.args.JsonRestore())
-        if notes.get("format_version") != FORMAT_VERSION:
-            raise JaxrlError(
-                f"{self._path(step)} has format version {notes.get('format_version')}, and this "
-                f"jaxrl reads version {FORMAT_VERSION}. Upgrade jaxrl."
-            )
-        return notes
+        return self._restore(step, item, ocp.args.JsonRestore())
 
     def restore(self, step: int | None, item: str, shapes: Any) -> Any:
         """Reads "params" or "state" into the shardings of `shapes`, whatever mesh wrote them."""
@@ -141,9 +135,17 @@ class Checkpoints:
                 items = ocp.args.Composite(**{item: request}, checksums=ocp.args.JsonRestore())
                 found = checkpointer.restore(self._path(step), items)
             arrays = not isinstance(request, ocp.args.JsonRestore)
+            # First, since a later format may sum in another way.
+            if not arrays and (version := found[item]["format_version"]) != FORMAT_VERSION:
+                raise JaxrlError(
+                    f"{self._path(step)} has format version {version}, and this jaxrl reads "
+                    f"version {FORMAT_VERSION}. Upgrade jaxrl."
+                )
             if _checksum(found[item], arrays) != found["checksums"][item]:
                 raise ValueError(f"its {item} are not as they were saved")
             return found[item]
+        except JaxrlError:
+            raise
         except Exception as error:  # Orbax and TensorStore raise plain exceptions.
             cause = str(error).strip().partition("\n")[0][:200]
             raise JaxrlError(

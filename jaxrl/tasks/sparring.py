@@ -178,10 +178,13 @@ def add_constraints(*, train: int = 600, heldout: int = 500, seed: int = 0) -> T
     return Task([*task.train, *lessons], task.heldout)
 
 
-def wiki_targets(*, entities: int = 2000, heldout: int = 500, seed: int = 0) -> Task:
+def wiki_targets(
+    *, entities: int = 2000, train: int = 2000, heldout: int = 500, seed: int = 0
+) -> Task:
     """Find a person of the terse wiki by their guild and age, as in "G 23?".
 
     The source "roles" has only a name, as in "bak!", and the `actions` that ask about that person.
+    Each source has at most `train` problems.
     """
     settings = dict(path="", entities=entities, terse=True, seed=seed)
     world = Wiki.of(**settings)
@@ -198,4 +201,4 @@ def wiki_targets(*, entities: int = 2000, heldout: int = 500, seed: int = 0) -> 
                 actions = [f"<search>{name}</search>", f"<answer>{query}?</answer>"]
                 columns = {"actions": actions, "wiki": settings}
                 targets.append(Problem(f"{name}!", name, "roles", columns=columns))
-    return Task([*asked[heldout:], *targets], asked[:heldout])
+    return Task([*asked[heldout:][:train], *targets[:train]], asked[:heldout])
