@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from helpers import (
     SMOLLM,
+    TESTS,
     TINY,
     assert_same_run,
     command,
@@ -249,7 +250,8 @@ _RUNS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", _RUNS)
-def test_a_killed_run_resumes_bit_for_bit(name, tmp_path):
+def test_a_killed_run_resumes_bit_for_bit(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))  # The runs import this file, and so the helpers.
     flags = [f"--config={TINY}", "--config.steps=12", *_RUNS[name]]
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     command("train", *flags, f"--workdir={whole}")
