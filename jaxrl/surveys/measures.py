@@ -109,14 +109,17 @@ def best_mixture(survey: Survey, prompts: Sequence[Prompt], *, steps: int) -> np
         spread_over(survey.prompts, _VALIDATION_PROBLEMS),
     )
     if len(alone := np.eye(len(pool.sources))) == 1:
-        return np.ones(1)
+        return np.full(len(prompts), 1 / len(prompts))
     designs = np.vstack([alone, 1 - alone, np.ones(len(alone))])
     designs = np.unique(designs / designs.sum(-1, keepdims=True), axis=0)
     pilots = (survey.pilot(survey.draws(steps, (w / pool.sizes)[pool.arm]))[0] for w in designs)
     scores = np.array([pilot.pass_rates(validation, greedy=True).mean() for pilot in pilots])
     even = np.full(len(alone), 1 / len(alone))
     candidates = np.vstack([even, survey.rng().dirichlet(np.ones(len(alone)), _CANDIDATE_MIXTURES)])
-    return candidates[quadratic_fit(designs, scores)(candidates).round(9).argmax()]
+    best = candidates[quadratic_fit(designs, scores)(candidates).round(9).argmax()]
+    # Nothing has been made yet, so the source of made problems takes its stand-in's weight.
+    weights = best[[pool.sources.index(prompt.problem.source) for prompt in prompts]]
+    return weights / weights.sum()
 
 
 def solution_advantage(survey: Survey, prompts: Sequence[Prompt], *, tries: int) -> np.ndarray:
