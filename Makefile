@@ -19,7 +19,7 @@ test: .venv/.installed-dev
 	$(PYTEST) -m 'not slow'
 
 test-all: .venv/.installed-dev .venv/.installed-parity
-	$(PYTEST)
+	$(PYTEST) --dist load
 
 test-sample: .venv/.installed-dev .venv/.installed-parity
 	$(PYTEST) -m slow --sample 2 --dist load

@@ -1,6 +1,7 @@
 """Keeps the tests quick and off the network, and picks the slow ones that CI runs."""
 
 import gc
+import importlib.metadata
 import os
 import pathlib
 import random
@@ -13,8 +14,17 @@ import pytest
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", HF_HUB_DISABLE_TELEMETRY="1")
-# Tiny models spend longer being optimized than being run.
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# Full optimization takes tiny models longer than it saves them. XLA aborts on a flag that it does
+# not know, so the quickest mix is kept to the version that it was measured on.
+_QUICK = "XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS"
+if not any(name in os.environ for name in _QUICK):
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        os.environ["XLA_FLAGS"] = (
+            "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false "
+            "--xla_llvm_disable_expensive_passes=true"
+        )
+    else:
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 pytest.register_assert_rewrite("signs")
 
@@ -25,7 +35,8 @@ _MOST_DEMOS = 4
 @pytest.fixture
 def optimized(monkeypatch):
     """Subprocesses compile as they do for users."""
-    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    for name in _QUICK:
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(autouse=True)
