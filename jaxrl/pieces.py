@@ -199,7 +199,12 @@ def _load_file(path: Path, modified: int) -> ModuleType:
     assert spec and spec.loader
     # Dataclasses look their module up by name while it is still being run.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # It may import the files beside it, which hide no package and no later user's module.
+    sys.path.append(beside := str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.path.remove(beside)
     return module
 
 

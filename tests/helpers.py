@@ -146,3 +146,15 @@ def kill_when(flags, workdir, condition, number):
 def logged(workdir):
     path = workdir / "metrics.jsonl"
     return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def commands_of(page):
+    """What follows `jaxrl` in each command of a page of the manual."""
+    lines = re.findall(r"(?m)^    jaxrl (.*)", page.read_text().replace("\\\n", ""))
+    return [line.removesuffix(" ...") for line in lines]
+
+
+def write_examples(page, folder):
+    """Saves the page's blocks of code that begin with a file's name."""
+    for name, code in re.findall(r"(?s)```python\n# (\w+\.py)\n(.*?)```", page.read_text()):
+        (folder / name).write_text(code)

@@ -6,6 +6,7 @@ import pytest
 from helpers import ROOT, TINY, family_folder, write_lines
 
 import jaxrl
+from jaxrl import pieces
 from jaxrl.api import builtin_configs
 from jaxrl.cli.main import main
 from jaxrl.training.schema import PIECE_SETS, PIECES, resolve
@@ -152,3 +153,17 @@ def test_the_manual_names_every_key():
         grouped = section not in PIECES | PIECE_SETS and hasattr(value, "keys")
         for key in [f"{section}.{name}" for name in value] if grouped else [section]:
             assert f"`{key}" in manual, key
+
+
+def test_a_recipe_flag_takes_settings_as_an_arm_of_a_comparison_does(capsys):
+    flags = ["--config=quickstart", "--recipe=dump,curriculum.window=50,steps=7"]
+    assert main(["train", *flags, "--config.steps=9", "--print-config", "--json"]) == 0
+    config = json.loads(capsys.readouterr().out)
+    assert (config["curriculum"]["window"], config["steps"]) == (50, 9)
+
+
+def test_a_file_of_pieces_imports_the_files_beside_it(tmp_path):
+    (tmp_path / "marks_of_mine.py").write_text("FULL = 7")
+    (tmp_path / "mine.py").write_text("from marks_of_mine import FULL\nscore = lambda: FULL")
+    assert pieces.resolve(f"{tmp_path}/mine.py:score", {}, "reward")() == 7
+    assert str(tmp_path) not in sys.path

@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, commands_of, write_examples
 
 import jaxrl
 from jaxrl.api.comparing import _arm_config
@@ -33,12 +33,10 @@ def test_every_link_leads_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_has_flags_recipes_and_keys_that_exist(page, tmp_path, monkeypatch):
-    text = page.read_text()
     monkeypatch.chdir(tmp_path)
-    for name, code in re.findall(r"(?s)```python\n# (\w+\.py)\n(.*?)```", text):
-        (tmp_path / name).write_text(code)
-    for line in re.findall(r"(?m)^    jaxrl (.*)", text.replace("\\\n", "")):
-        flags = parse(shlex.split(line.removesuffix(" ..."), comments=True))
+    write_examples(page, tmp_path)
+    for line in commands_of(page):
+        flags = parse(shlex.split(line, comments=True))
         try:
             if flags.command == "compare":
                 for arm in flags.recipe:

@@ -15,10 +15,10 @@ from jaxrl.evaluation.comparison import BUDGETS, Arm, Comparison, folder_names
 from jaxrl.evaluation.contest import run_all
 from jaxrl.evaluation.report import write_report
 from jaxrl.evaluation.standings import standings
-from jaxrl.recipes import apply_recipes, find_recipes
+from jaxrl.recipes import apply_recipes, read_recipes
 from jaxrl.runtime.run_folder import write_whole
 from jaxrl.training.experiment import is_offline
-from jaxrl.training.overrides import assign
+from jaxrl.training.overrides import assign, assign_all
 from jaxrl.training.schema import flatten, plain, resolve, stage_configs
 
 _FIRST_TUNING_SEED = 1000
@@ -81,13 +81,13 @@ def compare(
     first = configs[0]["seed"]
     others = range(first + _FIRST_TUNING_SEED, first + _FIRST_TUNING_SEED + tuning_seeds)
     plan = Comparison(
-        *(
-            Path(workdir).expanduser(),
-            arms,
-            [*range(first, first + seeds)],
-            [*others] if sweep else [],
-        ),
-        *(budget, amount if budget == "seconds" else int(amount), target),
+        Path(workdir).expanduser(),
+        arms,
+        [*range(first, first + seeds)],
+        [*others] if sweep else [],
+        budget,
+        amount if budget == "seconds" else int(amount),
+        target,
     )
     _check_shard(shard)
     return finish(plan.claim(), shard)
@@ -109,12 +109,11 @@ def _check_shard(shard: tuple[int, int]) -> None:
 
 
 def _arm_config(config: Any, recipe: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    parts = recipe.split(",")
-    own = [part.strip().split("=", 1) for part in parts if "=" in part]
+    recipes, own = read_recipes(recipe)
     arm = plain(load_config(config) if isinstance(config, str | Path) else config)
-    apply_recipes(arm, find_recipes([part for part in parts if "=" not in part]))
-    for key, value in [*sorted(settings.items(), key=lambda item: item[0].count(".")), *own]:
-        assign(arm, key, value, from_text=isinstance(value, str))
+    apply_recipes(arm, recipes)
+    assign_all(arm, settings.items())
+    assign_all(arm, own.items())
     return plain(resolve(arm))
 
 

@@ -10,11 +10,11 @@ from ml_collections import ConfigDict
 from jaxrl import pieces
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation.report import write_report
-from jaxrl.recipes import Recipe, apply_recipes, find_recipes
+from jaxrl.recipes import Recipe, apply_recipes, read_recipes
 from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training.defaults import as_config
-from jaxrl.training.overrides import assign
+from jaxrl.training.overrides import assign, assign_all
 from jaxrl.training.run import Run, execute
 from jaxrl.training.schema import plain
 
@@ -32,9 +32,10 @@ def load_config(name: str | os.PathLike[str], recipe: str | Sequence[str] = ()) 
     Args:
         name: A built-in config, a .py file with `get_config()`, a run folder or its config.json,
             or "demo" for the recipes' own.
-        recipe: Recipes to apply, as "dump,dapo" or as a list.
+        recipe: Recipes to apply, as "dump,dapo" or as a list. Settings among them, as in
+            "dump,curriculum.window=50", are made afterwards.
     """
-    recipes, path = find_recipes(recipe), Path(name).expanduser()
+    (recipes, settings), path = read_recipes(recipe), Path(name).expanduser()
     run = RunFolder(path.parent if path.name == "config.json" else path)
     if name == "demo":
         config = _demo(recipes)
@@ -50,6 +51,7 @@ def load_config(name: str | os.PathLike[str], recipe: str | Sequence[str] = ()) 
         if not isinstance(config, dict):
             raise JaxrlError(f"get_config() in {path} must return the config.")
     apply_recipes(config, recipes)
+    assign_all(config, settings.items())
     return as_config(config)
 
 

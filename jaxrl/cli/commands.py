@@ -21,21 +21,20 @@ from jaxrl.evaluation.figures import plot_search, search_curves
 from jaxrl.evaluation.made import export_problems
 from jaxrl.evaluation.report import write_report
 from jaxrl.inference import load_model
-from jaxrl.recipes import RECIPES, find_recipes
+from jaxrl.recipes import RECIPES
 from jaxrl.runtime import cluster, hosts
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.runtime.topologies import imagine
 from jaxrl.tools.sandbox import programs_per_second
-from jaxrl.training.overrides import assign, parsed
+from jaxrl.training.overrides import assign_all, parsed
 from jaxrl.training.schema import flatten, plain, resolve, storable
 
 
 def _config(name: str | Path, flags: argparse.Namespace) -> dict[str, Any]:
-    """The config, then its recipes, then the flags: whole pieces before settings within them."""
+    """The config, then its recipes, then the flags."""
     config = plain(api.load_config(name, getattr(flags, "recipe", ())))
-    for key, text in sorted(flags.overrides, key=lambda override: override[0].count(".")):
-        assign(config, key, text, from_text=True)
+    assign_all(config, flags.overrides)
     return config
 
 
@@ -47,9 +46,8 @@ def _new_workdir() -> Path:
 
 
 def train(flags: argparse.Namespace) -> None:
-    recipes = find_recipes(flags.recipe)
     name: str | Path
-    if flags.config or recipes:
+    if flags.config or any(flags.recipe):
         name = flags.config or "demo"
     elif flags.workdir and RunFolder(flags.workdir).exists:
         name = Path(flags.workdir).absolute()

@@ -140,7 +140,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
             "--recipe",
             action="append",
             default=[],
-            metavar="A,B",
+            metavar="A,B,KEY=VALUE",
             help="methods to apply; see `jaxrl recipes`",
         )
     train.add_argument(

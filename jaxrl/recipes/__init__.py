@@ -28,6 +28,6 @@ from jaxrl.recipes import (  # noqa: F401
     unlabelled,
     verified,
 )
-from jaxrl.recipes.base import RECIPES, Recipe, apply_recipes, find_recipes
+from jaxrl.recipes.base import RECIPES, Recipe, apply_recipes, read_recipes
 
-__all__ = ["RECIPES", "Recipe", "apply_recipes", "find_recipes"]
+__all__ = ["RECIPES", "Recipe", "apply_recipes", "read_recipes"]

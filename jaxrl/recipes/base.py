@@ -77,13 +77,15 @@ def nested(settings: Settings) -> Settings:
     return tree
 
 
-def find_recipes(names: str | Sequence[str]) -> list[Recipe]:
-    """Takes "a,b" or ["a", "b"]."""
-    joined = names if isinstance(names, str) else ",".join(names)
-    wanted = dict.fromkeys(name.strip() for name in joined.split(",") if name.strip())
-    for name in wanted.keys() - RECIPES:
+def read_recipes(given: str | Sequence[str]) -> tuple[list[Recipe], dict[str, str]]:
+    """The recipes and the settings in "a,b,key=value", or in a list of such texts."""
+    joined = given if isinstance(given, str) else ",".join(given)
+    parts = [part.strip() for part in joined.split(",") if part.strip()]
+    names = dict.fromkeys(part for part in parts if "=" not in part)
+    for name in names.keys() - RECIPES:
         raise unknown("recipe", name, RECIPES)
-    return [RECIPES[name] for name in wanted]
+    settings = dict(part.split("=", 1) for part in parts if "=" in part)
+    return [RECIPES[name] for name in names], settings
 
 
 def apply_recipes(config: dict[str, Any], recipes: Sequence[Recipe]) -> None:

@@ -60,9 +60,7 @@ class RunFolder:
         """Keeps other runs out, until the block or the process ends."""
         ours = (
             "config.json",
-            "metrics.jsonl",
-            "samples.jsonl",
-            "timings.jsonl",
+            *(f"{log}.jsonl" for log in LOGS),
             "checkpoints",
             "model",
             "report.html",

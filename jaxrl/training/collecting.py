@@ -97,9 +97,8 @@ def _select(batches: list[Batch], stage: Stage) -> tuple[Batch, Batch | None]:
 
     kept, left = groups[: rollout.prompts], groups[rollout.prompts : 2 * rollout.prompts - 1]
     rows = rollout.prompts * rollout.group
-    return merged(kept, rows), merged(
-        left, rows
-    ) if left and stage.config.selection.carry_over else None
+    surplus = merged(left, rows) if left and stage.config.selection.carry_over else None
+    return merged(kept, rows), surplus
 
 
 def _placed(values: Any, like: Any) -> Any:

@@ -67,11 +67,8 @@ def open_companions(
     for name, entry in config.models.items():
         home = workdir / "models" / name if workdir else None
         if entry.path:
-            found |= (
-                {}
-                if is_url(entry.path) or is_function(entry.path)
-                else {name: open_weights(entry.path)}
-            )
+            if not (is_url(entry.path) or is_function(entry.path)):
+                found[name] = open_weights(entry.path)
             continue
         try:
             models_used(own := own_run(config, entry.train))
@@ -82,7 +79,8 @@ def open_companions(
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 folder = open_model(own, Path(scratch))
-                _ = folder.tokenizer if train else None
+                if train:
+                    _ = folder.tokenizer  # Read while its files exist.
                 extras = Extras.of(own.model.extras, folder)
             found[name] = Stored(folder, functools.partial(_untrained, name), lora_of(own), extras)
         if train:
@@ -139,10 +137,9 @@ def check_companions(config: ConfigDict, policy: ModelFolder, models: Mapping[st
             )
         if name != "reward" and model.folder.extras.score:
             raise JaxrlError(f"models.{name} is a reward model. Give a language model.")
-        ids = range(
-            max(m.architecture.vocabulary for m in (policy, model.folder)) * (name in aligned)
-        )
-        for token in ids:
+        if name not in aligned:
+            continue
+        for token in range(max(m.architecture.vocabulary for m in (policy, model.folder))):
             ours, theirs = (m.tokenizer.decode([token]) for m in (policy, model.folder))
             if ours != theirs:
                 raise JaxrlError(

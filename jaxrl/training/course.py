@@ -73,9 +73,8 @@ class Course:
         self.enter(index, stage := stage.narrowed(kept.tolist()))
         line = left_out | {"subset/kept": len(kept), "subset/skipped": skipped}
         spent = {"tokens/sampled": survey.tokens} if survey.tokens else {}
-        return stage.restarted(state), line | spent | {
-            "seconds/subset": time.perf_counter() - started
-        }
+        seconds = {"seconds/subset": time.perf_counter() - started}
+        return stage.restarted(state), line | spent | seconds
 
     def evaluate(self, state: TrainState, step: int) -> dict[str, float]:
         """Greedy accuracy and the probes, within the limits at the config's top level."""

@@ -170,10 +170,9 @@ class Experiment:
             base = self.model.load_params(mesh)
         else:
             base = jax.jit(lambda key: placed(mesh, network.initial_params(key)))(key)
-        extras, width = network.extras, network.architecture.width
-        added = extras.shapes(width) and jax.jit(lambda k: placed(mesh, extras.initial(width, k)))(
-            key
-        )
+        extras, width, added = network.extras, network.architecture.width, {}
+        if extras.shapes(width):
+            added = jax.jit(lambda key: placed(mesh, extras.initial(width, key)))(key)
         if (lora := network.lora) is None:
             return base | added, {}
         if config.lora.path:

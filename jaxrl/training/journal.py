@@ -1,5 +1,6 @@
 """Keeps a run's logs and checkpoints in step, so that a kill at any moment loses nothing."""
 
+import contextlib
 import functools
 import json
 import re
@@ -11,7 +12,7 @@ from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.training.budgets import seconds_of, tokens_of
 from jaxrl.training.experiment import Experiment
-from jaxrl.training.schema import flatten, storable
+from jaxrl.training.schema import flatten, resolve, storable
 from jaxrl.training.stage import Stage
 from jaxrl.training.state import TrainState
 
@@ -26,6 +27,10 @@ _FREE = re.compile(
 
 def changed_keys(before: Any, after: Any, also: tuple[str, ...] = ()) -> list[str]:
     """Describes the differences between two configs that would change a run's result."""
+    # A config from an earlier release lacks the keys that were added since. One that names a
+    # notebook's function cannot be resolved, and is taken as it is.
+    with contextlib.suppress(JaxrlError):
+        before = resolve(before)
     old, new = flatten(storable(before)), flatten(storable(after))
     return [
         f"{key} (was {excerpt(old.get(key))}, now {excerpt(new.get(key))})"
@@ -88,10 +93,8 @@ class Journal:
 
     def record(self, line: Mapping[str, Any], samples: list[dict[str, Any]]) -> None:
         self.lines.append(json.loads(to_json(line)))
-        self._tokens, self._seconds = (
-            self._tokens + tokens_of(line),
-            self._seconds + seconds_of(line),
-        )
+        self._tokens += tokens_of(line)
+        self._seconds += seconds_of(line)
         if self._folder is not None and hosts.leads():
             self._folder.append("metrics", [line])
             # Apart, so that two runs of one config have the same samples to the byte.

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from jaxrl.errors import JaxrlError
@@ -40,6 +41,12 @@ def assign(config: dict[str, Any], key: str, value: Any, *, from_text: bool = Fa
         value = {"learning_rate": old["learning_rate"], **replacement}
     node[name] = value
     return None
+
+
+def assign_all(config: dict[str, Any], settings: Iterable[tuple[str, Any]]) -> None:
+    """Reads text as a flag's. Whole pieces go first, so that settings within them are kept."""
+    for key, value in sorted(settings, key=lambda setting: setting[0].count(".")):
+        assign(config, key, value, from_text=isinstance(value, str))
 
 
 def parsed(text: str) -> Any:

@@ -205,13 +205,9 @@ def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
     if key == "phases":
         return _typed(value, [], where)
     if key == "tools.functions":
-        return (
-            value
-            if isinstance(value, list)
-            else value.split(",")
-            if isinstance(value, str)
-            else [value]
-        )
+        if isinstance(value, str):
+            return value.split(",")
+        return value if isinstance(value, list) else [value]
     if key in ("lora.targets", "peers") and isinstance(value, str):
         value = value.split(",")
     if key in _ITEMS:
