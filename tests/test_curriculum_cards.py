@@ -179,7 +179,7 @@ def test_tiers(settings, rates, chances):
     curriculum = build("tiers", pool, **settings)
     state = told(curriculum, curriculum.init(), rates)
     assert_allclose(curriculum.probabilities(state), chances, atol=1e-4)
-    assert curriculum.update(state, heard(pool, [1], [1.0])).rate[1] == (rates[1] + 1) / 2
+    assert curriculum.update(state, heard(pool, [1], [1.0])).values[1] == (rates[1] + 1) / 2
 
 
 def test_adcl_sorts_only_the_chunk_that_comes_next():

@@ -11,6 +11,11 @@ from jaxrl.errors import unknown
 from jaxrl.pieces import piece
 
 
+def row_mean(batch: Batch, values: jax.Array) -> jax.Array:
+    """f32[N], the mean of a column over each row's actions."""
+    return jnp.where(batch.actions, values, 0.0).sum(-1) / jnp.maximum(batch.actions.sum(-1), 1)
+
+
 def group_sum(batch: Batch, values: jax.Array) -> jax.Array:
     """For each row, the sum of `values` over the scored rows of its group."""
     chex.assert_rank(values, 1)

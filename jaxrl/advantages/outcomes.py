@@ -58,7 +58,7 @@ def teacher_gap(batch: Batch) -> jax.Array:
 
 def measured(batch: Batch, curriculum: Any) -> jax.Array:
     """What the curriculum `by_advantage` found for each problem's solution."""
-    return curriculum.advantages[batch.task]
+    return curriculum.values[batch.task]
 
 
 @piece(

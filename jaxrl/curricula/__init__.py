@@ -6,7 +6,6 @@ It may also take `steps` and `prompts`, the stage's steps and its prompts in eac
 from jaxrl.curricula import bandits, estimates, ladder, mixtures, orders, pacing, regions, teachers
 from jaxrl.curricula.bandits import dump
 from jaxrl.curricula.base import Curriculum, Feedback, Probe
-from jaxrl.curricula.offline import by_advantage
 from jaxrl.curricula.pool import Pool
 from jaxrl.curricula.tempered import tempered
 from jaxrl.curricula.uniform import uniform
@@ -36,5 +35,5 @@ CURRICULA: Library = {
     "adr": teachers.adr,
     "self_paced": teachers.self_paced,
     "riac": regions.riac,
-    "by_advantage": by_advantage,
+    "by_advantage": estimates.by_advantage,
 }

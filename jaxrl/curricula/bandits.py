@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.curricula.base import Curriculum, Feedback, require_positive
+from jaxrl.curricula.base import Curriculum, Feedback, over_sources, require_positive
 from jaxrl.curricula.pool import Pool
 
 
@@ -40,9 +40,6 @@ def dump(
     def probabilities(state: DumpState) -> jax.Array:
         return jax.nn.softmax(upper_bounds(state, exploration) / temperature)
 
-    def sample(state: DumpState, key: jax.Array, n: int) -> tuple[jax.Array, DumpState]:
-        return pool.draw(key, probabilities(state), n), state
-
     def update(state: DumpState, feedback: Feedback) -> DumpState:
         arm = feedback.arm
         chex.assert_rank(arm, 1)
@@ -57,7 +54,14 @@ def dump(
             state.recent.at[arm, slot].set(abs(feedback.advantage), mode="drop"), count
         )
 
-    return Curriculum(init, sample, update, probabilities)
+    return over_sources(pool, init, probabilities, update)
+
+
+def _arm_means(feedback: Feedback, values: jax.Array, arms: int) -> tuple[jax.Array, jax.Array]:
+    """Each arm's mean over its valid completions, or else 0, and whether it has any."""
+    counts = jax.ops.segment_sum(feedback.valid * 1.0, feedback.arm, arms)
+    totals = jax.ops.segment_sum(feedback.valid * values, feedback.arm, arms)
+    return totals / jnp.maximum(counts, 1), counts > 0
 
 
 def sec(
@@ -73,16 +77,11 @@ def sec(
     def probabilities(values: jax.Array) -> jax.Array:
         return jax.nn.softmax(values / temperature)
 
-    def sample(values: jax.Array, key: jax.Array, n: int) -> tuple[jax.Array, jax.Array]:
-        return pool.draw(key, probabilities(values), n), values
-
     def update(values: jax.Array, feedback: Feedback) -> jax.Array:
-        counts = jax.ops.segment_sum(feedback.valid * 1.0, feedback.arm, arms)
-        paid = jax.ops.segment_sum(feedback.valid * abs(feedback.advantage), feedback.arm, arms)
-        moved = values + rate * (paid / jnp.maximum(counts, 1) - values)
-        return jnp.where(decay_absent | (counts > 0), moved, values)
+        paid, present = _arm_means(feedback, abs(feedback.advantage), arms)
+        return jnp.where(decay_absent | present, values + rate * (paid - values), values)
 
-    return Curriculum(lambda: jnp.zeros(arms), sample, update, probabilities)
+    return over_sources(pool, lambda: jnp.zeros(arms), probabilities, update)
 
 
 def low_score(
@@ -107,14 +106,8 @@ def low_score(
         inner = jax.nn.softmax(jnp.where(member, -scores / temperature, -jnp.inf))
         return (1 - strength) / arms + strength * outer @ inner
 
-    def sample(scores: jax.Array, key: jax.Array, n: int) -> tuple[jax.Array, jax.Array]:
-        return pool.draw(key, probabilities(scores), n), scores
-
     def update(scores: jax.Array, feedback: Feedback) -> jax.Array:
-        counts, right = (
-            jax.ops.segment_sum(x * 1.0, feedback.arm, arms)
-            for x in (feedback.valid, feedback.correct)
-        )
-        return scores + rate * (counts > 0) * (right / jnp.maximum(counts, 1) - scores)
+        accuracy, present = _arm_means(feedback, feedback.correct * 1.0, arms)
+        return scores + rate * present * (accuracy - scores)
 
-    return Curriculum(lambda: jnp.zeros(arms), sample, update, probabilities)
+    return over_sources(pool, lambda: jnp.zeros(arms), probabilities, update)

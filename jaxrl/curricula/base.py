@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl.advantages.groups import group_leads, pass_rates
+from jaxrl.advantages.groups import group_leads, pass_rates, row_mean
 from jaxrl.batch import Batch
 from jaxrl.curricula.pool import Pool
 from jaxrl.episode import Role
@@ -36,12 +37,17 @@ class Feedback(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch, pool: Pool, step: Any = 0) -> "Feedback":
-        total = jnp.where(batch.actions, batch.columns["advantage"], 0.0).sum(-1)
-        advantage = total / jnp.maximum(batch.actions.sum(-1), 1)
         valid = batch.scored & (batch.role == Role.SOLVER)
         return cls(
-            *(batch.task, jnp.asarray(pool.arm)[batch.task], batch.group, batch.reward, advantage),
-            *(valid, batch.correct & valid, pass_rates(batch), jnp.asarray(step)),
+            problem=batch.task,
+            arm=jnp.asarray(pool.arm)[batch.task],
+            group=batch.group,
+            reward=batch.reward,
+            advantage=row_mean(batch, batch.columns["advantage"]),
+            valid=valid,
+            correct=batch.correct & valid,
+            pass_rate=pass_rates(batch),
+            step=jnp.asarray(step),
         )
 
     @property
@@ -97,6 +103,42 @@ def unchanged(state: Any, feedback: Feedback) -> Any:
 def everything(pool: Pool, due: jax.Array) -> jax.Array:
     """What a probe wants when it wants the whole pool, if it is `due`."""
     return jnp.where(due, jnp.arange(len(pool)), -1)
+
+
+def over_sources(
+    pool: Pool,
+    init: Callable[[], Any],
+    probabilities: Callable[[Any], jax.Array],
+    update: Callable[[Any, Feedback], Any] = unchanged,
+    probe: Probe | None = None,
+) -> Curriculum:
+    """A curriculum that draws a source by its probability, and then any of its problems."""
+
+    def sample(state: Any, key: jax.Array, n: int) -> tuple[jax.Array, Any]:
+        return pool.draw(key, probabilities(state), n), state
+
+    return Curriculum(init, sample, update, probabilities, probe)
+
+
+class Measured(NamedTuple):
+    """Values that are a guess until a probe has measured them."""
+
+    values: jax.Array
+    known: jax.Array
+
+    @classmethod
+    def guessed(cls, size: int, value: float) -> "Measured":
+        return cls(jnp.full(size, value), jnp.array(False))
+
+
+def measure_once(measure: str, problems: np.ndarray, **settings: Any) -> Probe:
+    """Fills a `Measured` state before the first draw."""
+    return Probe(
+        measure,
+        wanted=lambda state: jnp.where(state.known, -1, jnp.asarray(problems)),
+        hear=lambda state, _, values: Measured(values, jnp.array(True)),
+        settings=settings,
+    )
 
 
 def require_positive(**settings: float) -> None:

@@ -1,19 +1,23 @@
-"""Curricula that estimate each problem's pass rate, and prefer those with something to teach."""
+"""Curricula that estimate what each problem has to teach, mostly from its pass rate."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from jaxrl.curricula.base import Curriculum, Feedback, Probe, everything, require_positive
+from jaxrl.curricula.base import (
+    Curriculum,
+    Feedback,
+    Measured,
+    Probe,
+    measure_once,
+    require_positive,
+    unchanged,
+)
 from jaxrl.curricula.pool import Pool, distinct_draws
 from jaxrl.errors import unknown
-
-
-class Rates(NamedTuple):
-    rate: jax.Array
-    measured: jax.Array
 
 
 def tiers(
@@ -27,25 +31,36 @@ def tiers(
     if prefer not in (choices := ("middle", "hard")):
         raise unknown("curriculum.prefer", prefer, choices)
 
-    def weights(state: Rates) -> jax.Array:
-        p = state.rate
+    def weights(state: Measured) -> jax.Array:
+        p = state.values
         return 4 * p * (1 - p) + floor if prefer == "middle" else 1 / jnp.maximum(p, floor)
 
-    def update(state: Rates, feedback: Feedback) -> Rates:
-        old, at = state.rate[feedback.problem], feedback.at_leads(len(pool))
+    def update(state: Measured, feedback: Feedback) -> Measured:
+        old, at = state.values[feedback.problem], feedback.at_leads(len(pool))
         moved = old + rate * (feedback.pass_rate - old)
-        return state._replace(rate=state.rate.at[at].set(moved, mode="drop"))
+        return state._replace(values=state.values.at[at].set(moved, mode="drop"))
 
     return Curriculum(
-        lambda: Rates(jnp.full(len(pool), 0.5), jnp.array(False)),
+        lambda: Measured.guessed(len(pool), 0.5),
         lambda state, key, n: (distinct_draws(key, jnp.log(weights(state)), n), state),
         update,
         lambda state: pool.by_source(weights(state)),
-        Probe(
-            "pass_rate",
-            wanted=lambda state: everything(pool, ~state.measured),
-            hear=lambda _, __, rates: Rates(rates, jnp.array(True)),
-        ),
+        measure_once("pass_rate", np.arange(len(pool))),
+    )
+
+
+def by_advantage(pool: Pool, *, tries: int = 4) -> Curriculum:
+    """A-LoL: draws solutions in proportion to their lead over the starting policy's own tries."""
+
+    def sample(state: Measured, key: jax.Array, n: int) -> tuple[jax.Array, Measured]:
+        return jax.random.choice(key, len(pool), (n,), p=state.values), state
+
+    return Curriculum(
+        lambda: Measured.guessed(len(pool), 1.0),
+        sample,
+        unchanged,
+        lambda state: pool.by_source(state.values),
+        measure_once("solution_advantage", np.arange(len(pool)), tries=tries),
     )
 
 
@@ -181,12 +196,11 @@ def pcl(
 
     def sample(state: Valuer, key: jax.Array, n: int) -> tuple[jax.Array, Valuer]:
         best = nearest_target(values(state.head, state.features), target, n)
-        return state.candidates[best], state._replace(
+        problems, seen = state.candidates[best], state.features[best]
+        return problems, state._replace(
             candidates=offered(key),
-            chosen=jnp.concatenate([state.candidates[best], state.chosen])[:remembered],
-            chosen_features=jnp.concatenate([state.features[best], state.chosen_features])[
-                :remembered
-            ],
+            chosen=jnp.concatenate([problems, state.chosen])[:remembered],
+            chosen_features=jnp.concatenate([seen, state.chosen_features])[:remembered],
         )
 
     def update(state: Valuer, feedback: Feedback) -> Valuer:

@@ -26,7 +26,7 @@ _ORDERS = {
 
 
 class Walk(NamedTuple):
-    """`order` has `used` draws behind it. What `mark` notes is up to the curriculum."""
+    """`order` has `used` draws behind it. `mark` is the current chunk or epoch, and -1 at first."""
 
     order: jax.Array
     used: jax.Array
@@ -114,6 +114,9 @@ def cyclical(
         raise JaxrlError("Give 0 < curriculum.low <= curriculum.high <= 1 and a factor below 1.")
     lengths = np.array([max(int(share * len(pool)), 1) for share in cycle(low, high, factor)])
 
+    def init() -> Cycling:
+        return Cycling(_start(pool), jnp.zeros(len(pool)), jnp.array(False))
+
     def length(epoch: jax.Array) -> jax.Array:
         return jnp.asarray(lengths)[epoch % len(lengths)]
 
@@ -135,5 +138,4 @@ def cyclical(
         ),
         settings=dict(steps=steps),
     )
-    start = lambda: Cycling(_start(pool), jnp.zeros(len(pool)), jnp.array(False))  # noqa: E731
-    return Curriculum(start, sample, unchanged, None, probe)
+    return Curriculum(init, sample, unchanged, None, probe)

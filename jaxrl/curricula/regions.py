@@ -77,10 +77,8 @@ def riac(pool: Pool, *, size: int = 200, tries: int = 50, narrowest: float = 1 /
         worth = progresses(history.rewards, inside, size)
         chances = proportional(worth, jnp.arange(_MOST_BOXES) < tree.used)
         box = jax.random.categorical(keys[1], jnp.log(chances), shape=(n,))
-        anywhere, (lower, upper) = (
-            jax.random.uniform(keys[2], (n, knobs)),
-            tree.boxes[box].swapaxes(0, 1),
-        )
+        anywhere = jax.random.uniform(keys[2], (n, knobs))
+        lower, upper = tree.boxes[box].swapaxes(0, 1)
         latest = inside[box] & (inside[box].cumsum(-1) <= size)
         worst = history.points[jnp.where(latest, history.rewards, jnp.inf).argmin(-1)]
         near = jnp.clip(worst + 0.1 * jax.random.normal(keys[3], (n, knobs)), lower, upper)

@@ -39,10 +39,8 @@ def alp_gmm(
     size = knobs + 1 + (signal == "covariance")
 
     def init() -> Fitted:
-        covariances, even = (
-            jnp.broadcast_to(jnp.eye(size), (most, size, size)),
-            jnp.ones(most) / most,
-        )
+        covariances = jnp.broadcast_to(jnp.eye(size), (most, size, size))
+        even = jnp.ones(most) / most
         mixture = Mixture(even, jnp.zeros((most, size)), covariances)
         return Fitted(History.empty(max(every, _REMEMBERED), pool), mixture, even, jnp.int32(0))
 
