@@ -14,6 +14,7 @@ from losses import loss_of, placed, rows_of
 from jaxrl import pieces
 from jaxrl.advantages import adjustments, groups, outcomes
 from jaxrl.advantages.gae import gae
+from jaxrl.advantages.steps import stepwise
 from jaxrl.batch import collate
 from jaxrl.curricula import Pool, bandits
 from jaxrl.curricula.tempered import cooled
@@ -50,7 +51,7 @@ def test_progress_under_a_best_of_four_prover():
     found = verdicts("exact_match", episodes, {"progress": reward | {"weight": 0.5}})[0]
     near(np.add(found.tokens, [0.3, 0.1, 0.5]), [0.3848, -0.1080, 0.7968])
     batch = collate(episodes, 3).updated(rewards={"outcome": np.array([1.0, 0.0])})
-    near(groups.stepwise(batch)[0][batch.actions[0]], 0.5 + np.array([0.1695, -0.4160, 0.5936]) / 2)
+    near(stepwise(batch)[0][batch.actions[0]], 0.5 + np.array([0.1695, -0.4160, 0.5936]) / 2)
 
 
 def test_stopping_early_loses_the_progress_made():

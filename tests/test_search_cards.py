@@ -8,7 +8,8 @@ import pytest
 from helpers import episode
 
 import jaxrl
-from jaxrl.advantages.roles import by_role, raw
+from jaxrl.advantages.outcomes import raw
+from jaxrl.advantages.roles import by_role
 from jaxrl.advantages.steps import dual_granularity, node_values
 from jaxrl.batch import collate
 from jaxrl.episode import Finish, Prompt, Role, Source, Span, Verdict

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import jaxrl
 from jaxrl.advantages.adjustments import difficulty_weighting
-from jaxrl.advantages.groups import by_turn, centred, grpo
+from jaxrl.advantages.groups import centred, grpo
+from jaxrl.advantages.steps import by_turn
 from jaxrl.batch import collate
 from jaxrl.curricula import Pool
 from jaxrl.episode import Source, Span

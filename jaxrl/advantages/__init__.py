@@ -3,17 +3,17 @@
 One returns f32[N] or f32[N, T], or a dict of such columns with "advantage" among them.
 """
 
-from jaxrl.advantages import adjustments, gae, groups, outcomes, roles, splits, steps, turns
+from jaxrl.advantages import adjustments, gae, groups, outcomes, splits, steps, turns
 from jaxrl.pieces import Library
 
 ADVANTAGES: Library = {
     advantage.__name__: advantage
     for advantage in (
-        *(groups.grpo, groups.centred, groups.normalized, groups.rloo, groups.by_turn, groups.none),
-        *(groups.stepwise, outcomes.critic_weighted, roles.raw),
-        *(steps.node_values, steps.dual_granularity),
+        *(groups.grpo, groups.centred, groups.normalized, groups.rloo, groups.none),
+        *(steps.node_values, steps.stepwise, steps.dual_granularity, steps.by_turn),
         *(gae.gae, gae.returns, gae.over_greedy, splits.canon, splits.two_attempts),
         *(outcomes.signed, outcomes.noise_corrected, outcomes.teacher_gap, outcomes.measured),
+        *(outcomes.raw, outcomes.critic_weighted),
         *(turns.turn_returns, turns.semi_online, turns.filtered_steps, turns.feasible_steps),
         *(turns.utterance_values, turns.bootstrapped),
     )

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.advantages.groups import group_spread, grpo, pass_rates
+from jaxrl.advantages.groups import group_spread, grpo, pass_rates, row_mean
 from jaxrl.batch import Batch
 from jaxrl.episode import Finish, Source
 from jaxrl.errors import unknown
@@ -47,9 +47,7 @@ def sample_weighting(batch: Batch) -> dict[str, jax.Array]:
 
     The lesser weighs its `weighted_drift`.
     """
-    mean = (batch.columns["old_logp"] * batch.actions).sum(-1) / jnp.maximum(
-        batch.actions.sum(-1), 1
-    )
+    mean = row_mean(batch, batch.columns["old_logp"])
     both = jnp.stack([jnp.exp(mean), jax.nn.sigmoid(batch.reward)]) * batch.scored
     both *= batch.scored.sum() / jnp.maximum(both.sum(-1, keepdims=True), 1e-30)
     return {

@@ -10,12 +10,17 @@ from jaxrl.kernels.scan import following, reverse_scan
 from jaxrl.pieces import piece
 
 
-def token_rewards(batch: Batch) -> jax.Array:
-    """f32[N, T]. A whole row's reward goes on its last action, which a tool's reply may follow."""
+def last_actions(batch: Batch) -> jax.Array:
+    """bool[N, T]: each row's last action, which a tool's reply may follow."""
     actions = jnp.asarray(batch.actions)
-    last = actions & (actions.cumsum(-1) == actions.sum(-1, keepdims=True))
+    return actions & (actions.cumsum(-1) == actions.sum(-1, keepdims=True))
+
+
+def token_rewards(batch: Batch) -> jax.Array:
+    """f32[N, T]. A whole row's reward goes on its last action."""
+    last = last_actions(batch)
     parts = (part if part.ndim == 2 else last * part[:, None] for part in batch.rewards.values())
-    return sum(parts, start=jnp.zeros(actions.shape))
+    return sum(parts, start=jnp.zeros(last.shape))
 
 
 def whitened(values: jax.Array, mask: jax.Array) -> jax.Array:

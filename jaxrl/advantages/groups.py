@@ -1,7 +1,5 @@
 """Baselines from the other completions of a prompt. Unscored rows take no part and get 0."""
 
-import dataclasses
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -20,13 +18,16 @@ def group_sum(batch: Batch, values: jax.Array) -> jax.Array:
     """For each row, the sum of `values` over the scored rows of its group."""
     chex.assert_rank(values, 1)
     chex.assert_equal_shape([values, batch.group, batch.scored])
-    return jax.ops.segment_sum(jnp.where(batch.scored, values, 0), batch.group, len(values))[
-        batch.group
-    ]
+    sums = jax.ops.segment_sum(jnp.where(batch.scored, values, 0), batch.group, len(values))
+    return sums[batch.group]
 
 
 def group_size(batch: Batch) -> jax.Array:
     return group_sum(batch, jnp.ones(batch.group.shape))
+
+
+def group_mean(batch: Batch, values: jax.Array) -> jax.Array:
+    return group_sum(batch, values) / jnp.maximum(group_size(batch), 1)
 
 
 def group_leads(group: jax.Array, valid: jax.Array) -> jax.Array:
@@ -38,7 +39,7 @@ def group_leads(group: jax.Array, valid: jax.Array) -> jax.Array:
 
 def pass_rates(batch: Batch) -> jax.Array:
     """For each row, the share of its group that is correct."""
-    return group_sum(batch, batch.correct * 1.0) / jnp.maximum(group_size(batch), 1)
+    return group_mean(batch, batch.correct * 1.0)
 
 
 def below_best(batch: Batch, rewards: jax.Array) -> jax.Array:
@@ -52,8 +53,7 @@ def below_best(batch: Batch, rewards: jax.Array) -> jax.Array:
 def centred(batch: Batch) -> jax.Array:
     """Reward minus the group's mean, as in Dr. GRPO."""
     rewards = below_best(batch, batch.reward)
-    mean = group_sum(batch, rewards) / jnp.maximum(group_size(batch), 1)
-    return jnp.where(batch.scored, rewards - mean, 0.0)
+    return jnp.where(batch.scored, rewards - group_mean(batch, rewards), 0.0)
 
 
 @piece(min_group=2)
@@ -95,30 +95,6 @@ def rloo(batch: Batch) -> jax.Array:
     """Reward minus the mean of the group's other rewards."""
     size = group_size(batch)
     return centred(batch) * size / jnp.maximum(size - 1, 1)
-
-
-@piece(min_group=2)
-def by_turn(batch: Batch, *, turns: int = 8) -> jax.Array:
-    """SCRL: GRPO on each turn's own reward. A group whose rows have no turns gets plain GRPO."""
-    if "spans" not in batch.rewards:
-        return grpo(batch)
-
-    def of_turn(turn: jax.Array) -> jax.Array:
-        inside = batch.turn == turn
-        earned = {"outcome": (inside * batch.rewards["spans"]).sum(-1)}
-        return inside * grpo(dataclasses.replace(batch, rewards=earned))[:, None]
-
-    chained = group_sum(batch, batch.turn.max(-1)) > 0
-    credit = jax.vmap(of_turn)(jnp.arange(1, turns + 1)).sum(0)
-    return jnp.where(chained[:, None], credit, grpo(batch)[:, None])
-
-
-@piece(min_group=2)
-def stepwise(batch: Batch) -> jax.Array:
-    """PAV: the centred reward of the whole row, plus each token's own, which is never summed."""
-    whole = {name: part for name, part in batch.rewards.items() if part.ndim == 1}
-    own = sum((x for x in batch.rewards.values() if x.ndim == 2), jnp.zeros(batch.tokens.shape))
-    return centred(dataclasses.replace(batch, rewards=whole))[:, None] + batch.scored[:, None] * own
 
 
 def none(batch: Batch) -> jax.Array:

@@ -10,6 +10,11 @@ from jaxrl.errors import JaxrlError, unknown
 from jaxrl.pieces import Stateful, piece
 
 
+def raw(batch: Batch) -> jax.Array:
+    """The reward itself: REINFORCE with no baseline."""
+    return batch.scored * batch.reward
+
+
 def signed(batch: Batch, *, right: float = 0.1, wrong: float = 1.0) -> jax.Array:
     """W-REINFORCE. With `wrong` at 0 it is PSR, and with `right` at 0 it is NSR."""
     return batch.scored * jnp.where(batch.correct, right, -wrong)
@@ -69,8 +74,7 @@ def measured(batch: Batch, curriculum: Any) -> jax.Array:
 def critic_weighted(batch: Batch) -> dict[str, jax.Array]:
     """CodeRL: the lead over the greedy program, where the critic foresees the true outcome."""
     chances, columns = jax.nn.softmax(batch.columns["old_projection"]), batch.columns
-    chance = (chances * jax.nn.one_hot(columns["reward/kind"].astype(int), chances.shape[-1])).sum(
-        -1
-    )
+    outcome = jax.nn.one_hot(columns["reward/kind"].astype(int), chances.shape[-1])
+    chance = (chances * outcome).sum(-1)
     lead = batch.scored[:, None] * (batch.reward[:, None] - columns["reward/greedy"])
     return {"advantage": lead * chance, "outcome_chance": chance}

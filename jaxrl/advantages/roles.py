@@ -23,16 +23,10 @@ def by_role(advantages: Mapping[Role, pieces.Stateful]) -> pieces.Stateful:
             found, after[role.name] = pieces.call(
                 advantage.update, states[role.name], seen, **offered
             )
-            for name, column in (
-                found if isinstance(found, dict) else {"advantage": found}
-            ).items():
+            written = found if isinstance(found, dict) else {"advantage": found}
+            for name, column in written.items():
                 others = columns.get(name, jnp.zeros(batch.tokens.shape))
                 columns[name] = jnp.where(own[:, None], column.reshape(len(own), -1), others)
         return columns, after
 
     return pieces.Stateful(lambda: {r.name: a.init() for r, a in advantages.items()}, update)
-
-
-def raw(batch: Batch) -> jax.Array:
-    """The reward itself: REINFORCE with no baseline."""
-    return batch.scored * batch.reward

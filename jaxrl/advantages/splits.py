@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxrl.advantages.groups import below_best, centred, group_size, group_sum
+from jaxrl.advantages.groups import below_best, centred, group_size, group_sum, row_mean
 from jaxrl.batch import Batch
 from jaxrl.episode import Source
 from jaxrl.errors import unknown
@@ -20,12 +20,11 @@ def _mean_of(batch: Batch, values: jax.Array, rows: jax.Array) -> jax.Array:
 def canon(
     batch: Batch, *, by: str = "entropy", inter: float = 1.0, alpha: float = 1.0
 ) -> jax.Array:
-    """Halves each group by a metric, and blends the other half's baseline with the row's own's.
+    """Halves each group by a metric, and blends the baselines of the other half and of its own.
 
     An `alpha` below 1 discounts the half that is longer or, by entropy, the one that is surer.
     """
-    length = batch.actions.sum(-1)
-    entropy = (batch.columns["old_entropy"] * batch.actions).sum(-1) / jnp.maximum(length, 1)
+    length, entropy = batch.actions.sum(-1), row_mean(batch, batch.columns["old_entropy"])
     if by not in (metrics := {"entropy": entropy, "length": length}):
         raise unknown("metric to split a group by", by, metrics)
     rows, metric = jnp.arange(len(length)), metrics[by]

@@ -1,11 +1,12 @@
-"""Credit for each step, from a search or from a process reward model."""
+"""Credit for each step, from a search, a process reward model or checked subproblems."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.advantages.groups import group_size, group_sum, normalized
+from jaxrl.advantages.gae import last_actions
+from jaxrl.advantages.groups import centred, group_mean, group_sum, grpo, normalized
 from jaxrl.batch import Batch
 from jaxrl.pieces import piece
 
@@ -16,18 +17,29 @@ def node_values(batch: Batch) -> jax.Array:
 
     Rewards other than the verifier's, such as a penalty for length, are added to both.
     """
-    values, actions = batch.columns["node_value"], jnp.asarray(batch.actions)
-    last = actions & (actions.cumsum(-1) == actions.sum(-1, keepdims=True))
-    shaped = batch.reward - batch.rewards["outcome"]
-    mean = group_sum(batch, (last * values).sum(-1) + shaped) / jnp.maximum(group_size(batch), 1)
+    values, shaped = batch.columns["node_value"], batch.reward - batch.rewards["outcome"]
+    mean = group_mean(batch, (last_actions(batch) * values).sum(-1) + shaped)
     return batch.scored[:, None] * (values + (shaped - mean)[:, None])
+
+
+def _rows_and_tokens(batch: Batch) -> tuple[Batch, jax.Array]:
+    """The batch with only the rewards of whole rows, and f32[N, T], the tokens' own."""
+    whole = {name: part for name, part in batch.rewards.items() if part.ndim == 1}
+    own = sum((x for x in batch.rewards.values() if x.ndim == 2), jnp.zeros(batch.tokens.shape))
+    return dataclasses.replace(batch, rewards=whole), own
+
+
+@piece(min_group=2)
+def stepwise(batch: Batch) -> jax.Array:
+    """PAV: the centred reward of the whole row, plus each token's own, which is never summed."""
+    whole, own = _rows_and_tokens(batch)
+    return centred(whole)[:, None] + batch.scored[:, None] * own
 
 
 @piece(min_group=2)
 def dual_granularity(batch: Batch, *, beta: float = 0.5) -> jax.Array:
     """ProRAG: GRPO on the whole row, plus each token's own reward among all of the group's."""
-    whole = {name: part for name, part in batch.rewards.items() if part.ndim == 1}
-    own = sum((x for x in batch.rewards.values() if x.ndim == 2), jnp.zeros(batch.tokens.shape))
+    whole, own = _rows_and_tokens(batch)
     counted = batch.actions & batch.scored[:, None]
 
     def mean(values: jax.Array) -> jax.Array:
@@ -35,5 +47,21 @@ def dual_granularity(batch: Batch, *, beta: float = 0.5) -> jax.Array:
         return (total / jnp.maximum(count, 1))[:, None]
 
     deviation = counted * (own - mean(own))
-    outcome = normalized(dataclasses.replace(batch, rewards=whole), eps=1e-4)
+    outcome = normalized(whole, eps=1e-4)
     return outcome[:, None] + beta * deviation * jax.lax.rsqrt(mean(deviation**2) + 1e-8)
+
+
+@piece(min_group=2)
+def by_turn(batch: Batch, *, turns: int = 8) -> jax.Array:
+    """SCRL: GRPO on each turn's own reward. A group whose rows have no turns gets plain GRPO."""
+    if "spans" not in batch.rewards:
+        return grpo(batch)
+
+    def of_turn(turn: jax.Array) -> jax.Array:
+        inside = batch.turn == turn
+        earned = {"outcome": (inside * batch.rewards["spans"]).sum(-1)}
+        return inside * grpo(dataclasses.replace(batch, rewards=earned))[:, None]
+
+    chained = group_sum(batch, batch.turn.max(-1)) > 0
+    credit = jax.vmap(of_turn)(jnp.arange(1, turns + 1)).sum(0)
+    return jnp.where(chained[:, None], credit, grpo(batch)[:, None])

@@ -34,9 +34,6 @@ def outcome_critic(tokens: Tokens) -> Term:
     logits = tokens.outputs["projection"]
     chex.assert_rank(logits, 3)
     logp = jax.nn.log_softmax(jnp.where(tokens.mask[..., None], logits, -1e9).max(1))
-    loss = -(logp * jax.nn.one_hot(tokens.of_rows("reward/kind").astype(int), logp.shape[-1])).sum(
-        -1
-    )
-    return (spread := jnp.broadcast_to(loss[:, None], tokens.mask.shape)), {
-        "outcome_critic": spread
-    }
+    outcome = jax.nn.one_hot(tokens.of_rows("reward/kind").astype(int), logp.shape[-1])
+    loss = jnp.broadcast_to(-(logp * outcome).sum(-1, keepdims=True), tokens.mask.shape)
+    return loss, {"outcome_critic": loss}

@@ -14,8 +14,12 @@ from jaxrl.objectives.terms import Term, Tokens
 from jaxrl.pieces import piece
 
 _PAIRS = dict(coupled=True, min_group=2)
-_free = piece(reads=("group", "reward"), **_PAIRS)
-_anchored = piece(reads=("group", "reward", "ref_logp"), **_PAIRS)
+_without_reference = piece(reads=("group", "reward"), **_PAIRS)
+_with_reference = piece(reads=("group", "reward", "ref_logp"), **_PAIRS)
+
+
+def _mean(values: jax.Array, counted: jax.Array) -> jax.Array:
+    return jnp.where(counted, values, 0.0).sum() / jnp.maximum(counted.sum(), 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +41,9 @@ class Pairs:
         return self.chosen - self.rejected
 
     def term(self, losses: jax.Array) -> Term:
-        def mean(values: jax.Array) -> jax.Array:
-            return jnp.where(self.paired, values, 0.0).sum() / jnp.maximum(self.paired.sum(), 1)
-
         sides = dict(chosen=self.chosen, rejected=self.rejected, accuracy=self.margin > 0)
-        metrics = {f"pairs/{name}": mean(values) for name, values in sides.items()}
-        return mean(losses), metrics | {"pairs/count": self.paired.sum()}
+        metrics = {f"pairs/{name}": _mean(values, self.paired) for name, values in sides.items()}
+        return _mean(losses, self.paired), metrics | {"pairs/count": self.paired.sum()}
 
 
 def _gain(tokens: Tokens, per_token: bool = False) -> jax.Array:
@@ -55,7 +56,7 @@ def _mean_logp(tokens: Tokens) -> jax.Array:
     return tokens.total(tokens.logp) / tokens.lengths
 
 
-@_anchored
+@_with_reference
 def dpo(
     tokens: Tokens,
     *,
@@ -83,27 +84,27 @@ def dpo(
     return pairs.term(kinds[kind]())
 
 
-@_anchored
+@_with_reference
 def ipo(tokens: Tokens, *, beta: float = 0.1, per_token: bool = True) -> Term:
     """`per_token` is TRL's form. The paper's takes sums."""
     pairs = Pairs.of(tokens, _gain(tokens, per_token))
     return pairs.term(jnp.square(pairs.margin - 1 / (2 * beta)))
 
 
-@_free
+@_without_reference
 def cpo(tokens: Tokens, *, beta: float = 0.1) -> Term:
     """Without its likelihood of the chosen, which is a term of its own."""
     pairs = Pairs.of(tokens, beta * tokens.total(tokens.logp))
     return pairs.term(softplus(-pairs.margin))
 
 
-@_free
+@_without_reference
 def simpo(tokens: Tokens, *, beta: float = 2.0, gamma: float = 0.5) -> Term:
     pairs = Pairs.of(tokens, beta * _mean_logp(tokens))
     return pairs.term(softplus(gamma - pairs.margin))
 
 
-@_free
+@_without_reference
 def orpo(tokens: Tokens) -> Term:
     """The odds ratio. The likelihood of the chosen is a term of its own."""
     mean = jnp.minimum(_mean_logp(tokens), -1e-7)
@@ -111,7 +112,7 @@ def orpo(tokens: Tokens) -> Term:
     return pairs.term(softplus(-pairs.margin))
 
 
-@_free
+@_without_reference
 def redi(tokens: Tokens, *, alpha: float = 0.8) -> Term:
     """It has no lower bound, so watch `pairs/chosen` and `pairs/rejected` for a collapse."""
     pairs = Pairs.of(tokens, _mean_logp(tokens))
@@ -141,15 +142,11 @@ def kto(
     """On single rows that are good or bad. Rows with no verdict give the point of reference."""
     gain, present, good = _gain(tokens), tokens.mask.any(-1), tokens.of_rows("correct") > 0
     labelled = present & (tokens.of_rows("scored") > 0)
-
-    def mean(values: jax.Array, rows: jax.Array) -> jax.Array:
-        return jnp.where(rows, values, 0.0).sum() / jnp.maximum(rows.sum(), 1)
-
-    point = jax.lax.stop_gradient(jnp.maximum(mean(gain, present & ~labelled), 0.0))
+    point = jax.lax.stop_gradient(jnp.maximum(_mean(gain, present & ~labelled), 0.0))
     above = beta * (gain - point)
     losses = jnp.where(good, good_weight * sigmoid(-above), bad_weight * sigmoid(above))
-    return mean(losses, labelled), {
+    return _mean(losses, labelled), {
         "kl": point,
-        "pairs/chosen": beta * mean(gain, labelled & good),
-        "pairs/rejected": beta * mean(gain, labelled & ~good),
+        "pairs/chosen": beta * _mean(gain, labelled & good),
+        "pairs/rejected": beta * _mean(gain, labelled & ~good),
     }
