@@ -1,7 +1,7 @@
-"""Admission gates: `function(batch, **settings)` under jit, returning the rows to train on.
+"""Which rows to train on: gates reject some, refills ask for more, and replays bring old ones back.
 
-A gate may also be a factory of a `Stateful`. A rejected row still counts in its group's baseline,
-and still reaches the curriculum.
+A gate is `function(batch, **settings) -> bool[N]` under jit, or a factory of a `Stateful`. A row
+that it rejects still counts in its group's baseline, and still reaches the curriculum.
 """
 
 from jaxrl.pieces import Library

@@ -17,6 +17,12 @@ def joined(*parts: Rows, rows: int | None = None) -> Batch:
     return merge(parts, rows if rows is not None and needed <= rows else bucket(needed))
 
 
+def without_columns(batch: Batch, *prefixes: str) -> Batch:
+    """Drops the columns whose names begin so. The loop then computes them with the new weights."""
+    kept = {name: x for name, x in batch.columns.items() if not name.startswith(prefixes)}
+    return dataclasses.replace(batch, columns=kept)
+
+
 @dataclasses.dataclass
 class Buffer:
     """Rows, oldest first, with the columns that they had. It is in the checkpoint."""

@@ -3,7 +3,6 @@
 The learner takes each batch in turn. A `capacity` counts steps' worth of rows.
 """
 
-import dataclasses
 import math
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from jaxrl.batch import Batch
 from jaxrl.episode import Source
 from jaxrl.pieces import piece
-from jaxrl.selection.buffer import Moment, joined
+from jaxrl.selection.buffer import Moment, joined, without_columns
 
 
 def none(batch: Batch, moment: Moment) -> list[Batch]:
@@ -25,12 +24,6 @@ def _advantages(batch: Batch) -> np.ndarray:
 def _as_sampled(batch: Batch) -> Batch:
     """Ratios are then taken to the policy that sampled each token, however long ago."""
     return batch.updated(columns={"old_logp": batch.behavior_logp})
-
-
-def _rescored(batch: Batch) -> Batch:
-    """Without what earlier weights made of it, which is then computed anew."""
-    kept = {name: x for name, x in batch.columns.items() if not name.startswith("old_")}
-    return dataclasses.replace(batch, columns=kept)
 
 
 def _groups(batch: Batch, rows: np.ndarray) -> list[np.ndarray]:
@@ -63,7 +56,7 @@ def past_successes(
     mixed.group[: len(kept) + len(replaced)] = batch.group[[*kept, *replaced]]
     weights = {"default": mixed.weights["default"].copy()}
     weights["default"][len(kept) :] = mixed.actions[len(kept) :]
-    return [_rescored(moment.advantages(mixed.updated(weights=weights)))]
+    return [without_columns(moment.advantages(mixed.updated(weights=weights)), "old_")]
 
 
 def informative_rows(batch: Batch, moment: Moment, *, capacity: float = 4.0) -> list[Batch]:
@@ -144,7 +137,7 @@ def recent_groups(batch: Batch, moment: Moment, *, share: float = 0.4, age: int 
         parts.append((stored, np.isin(stored.group, chosen)))
     moment.buffer.add(batch, batch.weighted, age * len(batch.group))
     moment.notes.line["replay/rows"] = int(parts[1][1].sum()) if stored else 0
-    return [_rescored(joined(*parts))]
+    return [without_columns(joined(*parts), "old_")]
 
 
 def unsolved(batch: Batch, moment: Moment, *, enough: float = 1.0) -> list[Batch]:

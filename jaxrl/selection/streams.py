@@ -1,22 +1,14 @@
 """Replays that give some rows to one loss term alone, as a stream of weights under its name."""
 
-import dataclasses
-
 import numpy as np
 
 from jaxrl.batch import Batch
 from jaxrl.episode import Source
-from jaxrl.selection.buffer import Moment, joined
+from jaxrl.selection.buffer import Moment, joined, without_columns
 
 
 def _drawn(moment: Moment, count: int) -> np.ndarray:
     return np.sort(moment.rng.permutation(len(moment.buffer))[:count])
-
-
-def _bare(batch: Batch, *stale: str) -> Batch:
-    """Without the columns that earlier weights made, which are then computed anew."""
-    columns = {name: x for name, x in batch.columns.items() if not name.startswith(stale)}
-    return dataclasses.replace(batch, columns=columns)
 
 
 def imitated(batch: Batch, moment: Moment, *, capacity: float = 0.0) -> list[Batch]:
@@ -42,7 +34,7 @@ def past_utterances(batch: Batch, moment: Moment, *, capacity: float = 64.0) -> 
     fresh = batch.updated(weights={"critic": opens + closes})
     past = batch.updated(weights={"critic": closes, "default": 0 * closes})
     stored, chosen = moment.buffer.rows, _drawn(moment, moment.rows)
-    moment.buffer.add(_bare(past, "old_"), batch.weighted, int(capacity * moment.rows))
+    moment.buffer.add(without_columns(past, "old_"), batch.weighted, int(capacity * moment.rows))
     moment.notes.line["replay/rows"] = len(chosen)
     return [joined((fresh, batch.group >= 0), (stored, chosen)) if stored else fresh]
 
@@ -50,7 +42,7 @@ def past_utterances(batch: Batch, moment: Moment, *, capacity: float = 64.0) -> 
 def stored_successes(batch: Batch, moment: Moment, *, capacity: float = 16.0) -> list[Batch]:
     """WebRL: adds up to twice as many stored successes as the step has rows."""
     stored, chosen = moment.buffer.rows, _drawn(moment, 2 * moment.rows)
-    batch = _bare(batch, "old_", "staleness")
+    batch = without_columns(batch, "old_", "staleness")
     moment.buffer.add(batch, batch.weighted & batch.correct, int(capacity * moment.rows))
     moment.notes.line["replay/rows"] = len(chosen)
     parts = [(batch, batch.group >= 0), *([(stored, chosen)] if stored else [])]

@@ -60,10 +60,8 @@ def trajectory_match(
             visits[task].min(where=eligible, initial=epochs),
         )
         scores = mean_correlation(rates[task], rates, references * 1.0, length)
-        rivals, order = leads & eligible, batch.group
-        ahead = (scores > scores[:, None]) | (
-            (scores == scores[:, None]) & (order < order[:, None])
-        )
+        rivals, earlier = leads & eligible, batch.group < batch.group[:, None]
+        ahead = (scores > scores[:, None]) | ((scores == scores[:, None]) & earlier)
         best = (ahead & rivals).sum(-1) < jnp.maximum(jnp.floor(top * rivals.sum()), 1)
         chosen = eligible & (best | (scores >= threshold))
         trusted = state.trusted.at[at].set(known | chosen, mode="drop")

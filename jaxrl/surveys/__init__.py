@@ -15,20 +15,10 @@ PROBES: Library = {
     probe.__name__: probe
     for probe in (
         *(probes.sampled, probes.boundary, probes.self_verification, probes.assisted),
-        *(probes.source_gap, studies.interference, studies.cross_domain, studies.replicates),
-        *(
-            studies.tuning,
-            judging.preferences,
-            judging.ranking,
-            judging.best_of,
-            judging.last_token,
-        ),
-        *(
-            checking.exercised,
-            checking.label_accuracy,
-            checking.self_knowledge,
-            checking.voted_scores,
-        ),
+        *(probes.source_gap, judging.preferences, judging.ranking, judging.best_of),
+        *(judging.last_token, checking.exercised, checking.label_accuracy),
+        *(checking.self_knowledge, checking.voted_scores),
+        *(studies.interference, studies.cross_domain, studies.replicates, studies.tuning),
         *(distributions.teacher_kl, distributions.reflection_entropy, distributions.layer_entropy),
         *(distributions.posterior, distributions.logit_transfer, distributions.other_models),
         *(searching.search, searching.navigation, searching.heads),

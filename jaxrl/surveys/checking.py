@@ -14,14 +14,14 @@ from jaxrl.rollouts.episodes import sample
 from jaxrl.rollouts.posed import posed
 from jaxrl.rollouts.ratings import labelled_texts
 from jaxrl.surveys.probes import Metrics
-from jaxrl.surveys.survey import Survey, spread_over
+from jaxrl.surveys.survey import Survey
 
 
 def exercised(
     survey: Survey, *, kinds: str = "next_segment", terse: bool = False, problems: int = 0
 ) -> Metrics:
     """Greedy reward and accuracy on exercises from held-out text, which are the same each time."""
-    prompts = spread_over(survey.heldout, problems)
+    prompts = survey.some_heldout(problems)
     asked = posed(survey.actor, prompts, np.random.default_rng(0), kinds, 1.0, terse)
     groups = survey.attempts([prompt for prompt in asked if prompt.reward], greedy=True)
     found = [
@@ -33,13 +33,10 @@ def exercised(
 @piece(extras=("score",))
 def label_accuracy(survey: Survey, *, separator: str = "\n", problems: int = 0) -> Metrics:
     """How often a score head's sign is the held-out label, beside always giving the commoner."""
-    asked, encode = (
-        [p.problem for p in spread_over(survey.heldout, problems)],
-        survey.actor.sampler.tokenizer.encode_exchange,
-    )
-    if not (
-        rows := [(encode(p.prompt, t), y) for p in asked for t, y in labelled_texts(p, separator)]
-    ):
+    asked = [prompt.problem for prompt in survey.some_heldout(problems)]
+    encode = survey.actor.sampler.tokenizer.encode_exchange
+    rows = [(encode(p.prompt, text), y) for p in asked for text, y in labelled_texts(p, separator)]
+    if not rows:
         return {}
     found, labels = survey.reader.scores([ids for ids, _ in rows]), np.array([y for _, y in rows])
     return {
@@ -52,7 +49,7 @@ def self_knowledge(
     survey: Survey, *, question: str = CAN_SOLVE, words: Sequence[str] = VERDICTS, problems: int = 0
 ) -> Metrics:
     """The accuracy and F1 of its claim that it can solve a problem, against whether it does."""
-    prompts, actor = spread_over(survey.heldout, problems), survey.actor
+    prompts, actor = survey.some_heldout(problems), survey.actor
     asked = [dataclasses.replace(actor.filled(prompt, question), copies=1) for prompt in prompts]
     claims = np.array(
         [last_verdict(e.text, words) is True for e in sample(actor.greedy, asked, survey.key)]
@@ -73,21 +70,16 @@ def summed_scores(
 
 def voted_scores(survey: Survey, *, k: int = 8, problems: int = 0) -> Metrics:
     """SPCT: accuracy from the sum of k judgements' scores, or of the half `models.reward` likes."""
-    groups, meta = (
-        survey.attempts(spread_over(survey.heldout, problems), k),
-        survey.actor.models.get("reward"),
-    )
+    groups = survey.attempts(survey.some_heldout(problems), k)
+    meta = survey.actor.models.get("reward")
 
     def voted(group: Sequence[Episode]) -> bool:
         problem = group[0].prompt.problem
         replies = int(problem.columns.get("replies") or 2)
         if not (texts := [e.text for e in group if len(scores_in(e.text)) == replies]):
             return False
-        ranks = (
-            [x or 0.0 for x in scores(meta, [problem] * len(texts), texts)]
-            if meta
-            else [0] * len(texts)
-        )
+        found = scores(meta, [problem] * len(texts), texts) if meta else [0.0] * len(texts)
+        ranks = [score or 0.0 for score in found]
         kept = min(max(k // 2, 1) if meta else k, len(texts))
         mean = summed_scores(list(map(scores_in, texts)), ranks, kept) / kept
         return picks_best((mean if replies > 1 else mean.round()).tolist(), problem.answer, replies)

@@ -11,13 +11,13 @@ from jaxrl.episode import Episode, Prompt, Source, Span
 from jaxrl.models import steering
 from jaxrl.models.stored import Companion
 from jaxrl.surveys.probes import Metrics
-from jaxrl.surveys.survey import Survey, spread_over
+from jaxrl.surveys.survey import Survey
 
 _MOST_SINGLE_TOKENS = 4096
 
 
 def _samples(survey: Survey, problems: int) -> list[tuple[Sequence[int], list[int]]]:
-    groups = survey.attempts(spread_over(survey.heldout, problems), 1)
+    groups = survey.attempts(survey.some_heldout(problems), 1)
     return [(episode.prompt.ids, episode.ids) for (episode,) in groups]
 
 
@@ -38,9 +38,8 @@ def reflection_entropy(
     for (_, ids), entropies in zip(pairs, survey.reader.completions(pairs, "entropy"), strict=True):
         for place, entropy in enumerate(entropies):
             text = decode(ids[place : place + reach]).lstrip()
-            found += [entropy] * bool(
-                text.startswith(tuple(words)) and decode([ids[place]]).strip()
-            )
+            if text.startswith(tuple(words)) and decode([ids[place]]).strip():
+                found.append(entropy)
     return {"count": len(found)} | ({"entropy": float(np.mean(found))} if found else {})
 
 
@@ -79,7 +78,7 @@ def posterior(survey: Survey, *, beta: float = 0.5, problems: int = 8, k: int = 
     policy and k of its start, which cover that share of the policy's mass.
     """
     found, temperature = [], survey.actor.decoding.temperature
-    for prompt in spread_over(survey.heldout, problems):
+    for prompt in survey.some_heldout(problems):
         episodes = _candidates(survey, prompt, k)
         pairs = [(prompt.ids, episode.ids) for episode in episodes]
         now, before = (
@@ -95,17 +94,16 @@ def posterior(survey: Survey, *, beta: float = 0.5, problems: int = 8, k: int = 
 def logit_transfer(survey: Survey, *, strength: float = 1.0, problems: int = 0) -> Metrics:
     """RAST: greedy accuracy with a small model's gain from RL added to the policy's logits."""
     actor = survey.actor.steered(pieces.Bound(steering.logit_delta, strength=strength))
-    prompts = spread_over(survey.heldout, problems)
+    prompts = survey.some_heldout(problems)
     return {"accuracy": survey.by(actor).pass_rates(prompts, greedy=True).mean()}
 
 
 def other_models(survey: Survey, *, problems: int = 0) -> Metrics:
     """The greedy accuracy of each entry of `models` that writes text."""
-    line, prompts = {}, spread_over(survey.heldout, problems)
+    line, prompts = {}, survey.some_heldout(problems)
     for name, model in survey.actor.models.items():
         if name != "policy" and isinstance(model, Companion) and not model.network.extras.score:
             actor = survey.actor.played_by(name)
-            line[name] = (
-                survey.by(actor).pass_rates([*map(actor.encoded, prompts)], greedy=True).mean()
-            )
+            asked = [actor.encoded(prompt) for prompt in prompts]
+            line[name] = survey.by(actor).pass_rates(asked, greedy=True).mean()
     return line

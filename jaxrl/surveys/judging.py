@@ -12,14 +12,14 @@ from jaxrl.rewards.learned import scores
 from jaxrl.rewards.text import given_answer
 from jaxrl.rollouts.worked import preferred, taught
 from jaxrl.statistics import samples
-from jaxrl.surveys.probes import Metrics, scored_only
-from jaxrl.surveys.survey import Survey, spread_over
+from jaxrl.surveys.probes import Metrics
+from jaxrl.surveys.survey import Survey
 
 
 def _heldout_pairs(survey: Survey, problems: int) -> list[Episode]:
     """Chosen, rejected, chosen, ... A problem with no pair has its answer as the rejected one."""
     episodes = []
-    for prompt in spread_over(survey.heldout, problems):
+    for prompt in survey.some_heldout(problems):
         chosen, rejected = preferred(problem := prompt.problem)
         if chosen is rejected is None and problem.answer is not None:
             chosen, rejected = problem.solution, str(problem.answer)
@@ -34,9 +34,8 @@ def _ranked(values: Sequence[float]) -> float:
 
 
 def _likelihoods(reader: Reader, episodes: Sequence[Episode]) -> np.ndarray:
-    return np.array(
-        [x.sum() for x in reader.completions([(e.prompt.ids, e.ids) for e in episodes])]
-    )
+    found = reader.completions([(e.prompt.ids, e.ids) for e in episodes])
+    return np.array([logp.sum() for logp in found])
 
 
 @piece(looks_back=True)
@@ -58,9 +57,8 @@ def preferences(survey: Survey, *, problems: int = 0) -> Metrics:
 
 def _own_scores(survey: Survey, episodes: Sequence[Episode]) -> list[float]:
     encode = survey.actor.sampler.tokenizer.encode_exchange
-    return survey.reader.scores(
-        [encode(e.prompt.problem.prompt, e.text) for e in episodes]
-    ).tolist()
+    exchanges = [encode(e.prompt.problem.prompt, e.text) for e in episodes]
+    return survey.reader.scores(exchanges).tolist()
 
 
 @piece(extras=("score",))
@@ -75,7 +73,7 @@ def best_of(survey: Survey, *, k: int = 8, problems: int = 0, passing: bool = Fa
 
     If `passing`, it picks among those that the reward takes for right, where there are any.
     """
-    groups = scored_only(survey.attempts(spread_over(survey.heldout, problems), k))
+    groups = survey.scored_attempts(survey.some_heldout(problems), k)
     episodes, models = [episode for group in groups for episode in group], survey.actor.models
     if "reward" in models:
         asked = [e.prompt.problem for e in episodes]
@@ -90,7 +88,7 @@ def best_of(survey: Survey, *, k: int = 8, problems: int = 0, passing: bool = Fa
     def rank(episode: Episode) -> tuple[bool, float]:
         return passing and episode.verdict.correct, -np.inf if (x := next(found)) is None else x
 
-    picked = [max(group, key=rank).verdict for group in groups if group]
+    picked = [max(group, key=rank).verdict for group in groups]
     return {
         "accuracy": float(np.mean([verdict.correct for verdict in picked])),
         "reward": float(np.mean([verdict.reward or 0.0 for verdict in picked])),
@@ -103,9 +101,7 @@ def last_token(
     survey: Survey, *, k: int = 8, problems: int = 0, scale: float = 0.1, token: int = 0
 ) -> Metrics:
     """LaSeR's score on right and on wrong samples, and a vote that it weighs beside a plain one."""
-    groups = [
-        g for g in scored_only(survey.attempts(spread_over(survey.heldout, problems), k)) if g
-    ]
+    groups = survey.scored_attempts(survey.some_heldout(problems), k)
     episodes = [episode for group in groups for episode in group]
     pairs = [([*e.prompt.ids, *e.ids], [token]) for e in episodes]
     now, before = (np.concatenate(s.reader.completions(pairs)) for s in (survey, survey.before))

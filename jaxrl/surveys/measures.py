@@ -104,10 +104,8 @@ def best_mixture(survey: Survey, prompts: Sequence[Prompt], *, steps: int) -> np
 
     They are scored on training problems, so that nothing is chosen on the held-out ones.
     """
-    pool, validation = (
-        Pool.of_prompts(survey.prompts),
-        spread_over(survey.prompts, _VALIDATION_PROBLEMS),
-    )
+    pool = Pool.of_prompts(survey.prompts)
+    validation = spread_over(survey.prompts, _VALIDATION_PROBLEMS)
     if len(alone := np.eye(len(pool.sources))) == 1:
         return np.full(len(prompts), 1 / len(prompts))
     designs = np.vstack([alone, 1 - alone, np.ones(len(alone))])

@@ -14,7 +14,7 @@ from jaxrl.pieces import piece
 from jaxrl.rewards.text import given_answer
 from jaxrl.statistics import samples
 from jaxrl.surveys.measures import mean_logprobs
-from jaxrl.surveys.survey import Survey, spread_over, tallies
+from jaxrl.surveys.survey import Survey, scored_only, tallies
 
 Metrics = dict[str, float]
 
@@ -32,21 +32,22 @@ def with_intervals(prompts: Sequence[Prompt], named: Mapping[str, np.ndarray]) -
     return line
 
 
-def scored_only(groups: Sequence[Sequence[Episode]]) -> list[list[Episode]]:
-    return [[e for e in group if e.verdict.reward is not None] for group in groups]
-
-
 def _voted(group: Sequence[Episode], accepted: Sequence[bool] = ()) -> float:
     answers = [given_answer(episode.text) for episode in group]
     return group[samples.vote(answers, accepted)].verdict.correct if group else np.nan
 
 
+def doubling(k: int) -> list[int]:
+    """1, 2, 4, ... and k."""
+    if k < 1:
+        raise JaxrlError(f"A probe's k must be at least 1, not {k}.")
+    return sorted({k, *(2**power for power in range(k.bit_length()))})
+
+
 def _curve(groups: Sequence[Sequence[Episode]], most: int) -> dict[str, np.ndarray]:
     """pass@k for powers of 2. A problem with fewer than k scored samples is left out."""
-    if most < 1:
-        raise JaxrlError(f"A probe's k must be at least 1, not {most}.")
     (correct, scored), curve = tallies(groups), {}
-    for k in sorted({most, *(2**power for power in range(most.bit_length()))}):
+    for k in doubling(most):
         curve[f"pass@{k}"] = values = np.full(len(groups), np.nan)
         values[scored >= k] = samples.pass_at_k(scored[scored >= k], correct[scored >= k], k)
     return curve
@@ -54,7 +55,7 @@ def _curve(groups: Sequence[Sequence[Episode]], most: int) -> dict[str, np.ndarr
 
 def sampled(survey: Survey, *, k: int = 16, problems: int = 0) -> Metrics:
     """From k samples: their mean, which is pass@1, then pass@2, pass@4, ... and majority vote."""
-    prompts = spread_over(survey.heldout, problems)
+    prompts = survey.some_heldout(problems)
     groups = survey.attempts(prompts, k)
     majority = np.array([_voted(group) for group in scored_only(groups)], float)
     return with_intervals(prompts, _curve(groups, k) | {"majority": majority})
@@ -67,7 +68,7 @@ def boundary(survey: Survey, *, k: int = 64, problems: int = 0) -> Metrics:
     The hard set is what the starting model never solves. `hard/control` is what a second k
     samples of that same model solve of it, by luck.
     """
-    prompts = spread_over(survey.heldout, problems)
+    prompts = survey.some_heldout(problems)
     tries = {"before": survey.before.attempts(prompts, k), "after": survey.attempts(prompts, k)}
     before, after = (tallies(groups)[0] > 0 for groups in tries.values())
     at_once = np.array([group[0].verdict.correct for group in tries["after"]])
@@ -94,9 +95,7 @@ def self_verification(
     no: str = "No",
 ) -> Metrics:
     """The policy judges its own k samples, by which reply it finds likelier, and those vote."""
-    groups = [
-        g for g in scored_only(survey.attempts(spread_over(survey.heldout, problems), k)) if g
-    ]
+    groups = survey.scored_attempts(survey.some_heldout(problems), k)
     if not (episodes := [episode for group in groups for episode in group]):
         return {}
 
@@ -111,11 +110,10 @@ def self_verification(
     accepted, right = for_yes > for_no, np.array([e.verdict.correct for e in episodes])
     verdicts = np.split(accepted, np.cumsum([len(group) for group in groups])[:-1])
     on_sound, on_flawed = samples.share(accepted, right), samples.share(~accepted, ~right)
+    reranked = [_voted(group, own.tolist()) for group, own in zip(groups, verdicts, strict=True)]
     return {
         "majority": float(np.mean([_voted(group) for group in groups])),
-        "reranked": float(
-            np.mean([_voted(g, v.tolist()) for g, v in zip(groups, verdicts, strict=True)])
-        ),
+        "reranked": float(np.mean(reranked)),
         f"pass@{k}": float((tallies(groups)[0] > 0).mean()),
         "precision": samples.share(right, accepted),
         "judging": samples.harmonic_mean(on_sound, on_flawed),
@@ -124,7 +122,7 @@ def self_verification(
 
 def assisted(survey: Survey, *, problems: int = 0, template: str = "{help}\n{prompt}") -> Metrics:
     """What the `plan` and `facts` columns add to greedy accuracy, and accuracy on the `parts`."""
-    prompts, actor, line = spread_over(survey.heldout, problems), survey.actor, {}
+    prompts, actor, line = survey.some_heldout(problems), survey.actor, {}
     bare = survey.pass_rates(prompts, greedy=True)
 
     def helped(prompt: Prompt, name: str) -> Prompt:

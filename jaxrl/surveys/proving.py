@@ -13,7 +13,7 @@ from jaxrl.rollouts.episodes import Actor, keys_of
 from jaxrl.rollouts.growers import searched
 from jaxrl.rollouts.writing import written_lists
 from jaxrl.surveys.probes import Metrics
-from jaxrl.surveys.survey import Survey, spread_over
+from jaxrl.surveys.survey import Survey
 from jaxrl.trees.checkers import Checker, replayed
 
 _DRAFT = "Say in a few short, informal steps how to prove the state."
@@ -112,7 +112,7 @@ def subgoal_proofs(
     A `drafter` first writes informal steps for the planner. With `automation`, the checker tries
     each subgoal before the policy does.
     """
-    prompts = spread_over(survey.heldout, problems)
+    prompts = survey.some_heldout(problems)
     plain, helped = Prover(survey.actor, survey.key), Prover(survey.actor, survey.key, automation)
     plain.prove(goals := {text_of(prompt.problem.prompt): prompt for prompt in prompts})
     return {
@@ -126,7 +126,7 @@ def subgoal_proofs(
 @piece(proves=True, asks=("translator",))
 def formal_answers(survey: Survey, *, translator: str = "translator", problems: int = 0) -> Metrics:
     """Each question becomes a theorem that it has an answer, which is then read off the proof."""
-    prompts, actor = spread_over(survey.heldout, problems), survey.actor
+    prompts, actor = survey.some_heldout(problems), survey.actor
     items = [{"question": text_of(prompt.problem.prompt)} for prompt in prompts]
     theorems = [(own or [""])[0] for own in written_lists(actor, translator, _RESTATE, items)]
     prover = Prover(actor, survey.key)

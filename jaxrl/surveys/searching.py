@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxrl.episode import Episode, Role
-from jaxrl.errors import JaxrlError
 from jaxrl.pieces import piece
 from jaxrl.rewards.text import given_answer
 from jaxrl.rollouts import navigator
@@ -18,8 +17,8 @@ from jaxrl.rollouts.episodes import keys_of
 from jaxrl.rollouts.growers import Continuing, Playing, planted
 from jaxrl.rollouts.roles import acted
 from jaxrl.statistics.samples import vote
-from jaxrl.surveys.probes import Metrics
-from jaxrl.surveys.survey import Survey, spread_over
+from jaxrl.surveys.probes import Metrics, doubling
+from jaxrl.surveys.survey import Survey
 from jaxrl.trees import Node
 
 METHODS = {"best_of": "best of n", "vote": "weighted vote", "tree": "tree search"}
@@ -48,9 +47,8 @@ def search(survey: Survey, *, k: int = 16, problems: int = 0) -> Metrics:
 
     Tree search is run once with each of those numbers of tokens as its budget.
     """
-    if k < 1:
-        raise JaxrlError(f"A probe's k must be at least 1, not {k}.")
-    prompts, actor, keys = spread_over(survey.heldout, problems), survey.actor, keys_of(survey.key)
+    counts = doubling(k)
+    prompts, actor, keys = survey.some_heldout(problems), survey.actor, keys_of(survey.key)
     families: list[list[Node]] = []
     for grower, trees in planted(
         actor, prompts, next(keys), False, Playing if actor.tools else Continuing
@@ -59,7 +57,7 @@ def search(survey: Survey, *, k: int = 16, problems: int = 0) -> Metrics:
         actor.search.estimate(grower, leaves := [leaf for own in drawn for leaf in own])
         grower.grade(leaves)
     line = {}
-    for n in sorted({k, *(2**power for power in range(k.bit_length()))}):
+    for n in counts:
         tokens = float(np.mean([sum(len(leaf.logp) for leaf in own[:n]) for own in families]))
         for name, choose in (("best_of", best_of), ("vote", weighted_vote)):
             line[f"{name}@{n}"] = _accuracy([choose(own[:n]) for own in families])
@@ -79,7 +77,7 @@ def search(survey: Survey, *, k: int = 16, problems: int = 0) -> Metrics:
 
 def heads(survey: Survey, *, k: int = 8, problems: int = 0) -> Metrics:
     """EconProver: pass@k and its tokens, with the samples spread over `peers`, and the policy's."""
-    prompts, actor, keys = spread_over(survey.heldout, problems), survey.actor, keys_of(survey.key)
+    prompts, actor, keys = survey.some_heldout(problems), survey.actor, keys_of(survey.key)
     line = {}
     for label, names in (("policy", ["policy"]), ("spread", actor.peers)):
         counts = collections.Counter(names[n % len(names)] for n in range(k) if names)
@@ -105,7 +103,7 @@ def navigation(
         "random": lambda states: rng.integers(count, size=len(states)),
         "fixed": lambda states: np.zeros(len(states), int),
     }
-    prompts = [prompt for prompt in spread_over(survey.heldout, problems) for _ in range(votes)]
+    prompts = [prompt for prompt in survey.some_heldout(problems) for _ in range(votes)]
     line = {}
     for number, (name, choose) in enumerate(orders.items()):
         key = jax.random.fold_in(survey.key, number)

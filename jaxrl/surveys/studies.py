@@ -10,7 +10,7 @@ from jaxrl.pieces import piece
 from jaxrl.statistics import runs, samples
 from jaxrl.surveys.measures import mean_logprobs
 from jaxrl.surveys.probes import Metrics
-from jaxrl.surveys.survey import Survey, spread_over
+from jaxrl.surveys.survey import Survey
 
 
 def _by_source(survey: Survey, prompts: Sequence[Prompt]) -> dict[str, float]:
@@ -19,17 +19,20 @@ def _by_source(survey: Survey, prompts: Sequence[Prompt]) -> dict[str, float]:
     return dict(zip(pool.sources, means.tolist(), strict=True))
 
 
-def _length(steps: int, share: float) -> int:
-    return max(round(steps * share), 1)
+def _short_pilot(
+    survey: Survey, steps: float, weights: np.ndarray | None = None, rate_factor: float = 1.0
+) -> Survey:
+    """A copy of the policy after about this many steps, and at least one."""
+    return survey.pilot(survey.draws(max(round(steps), 1), weights), rate_factor)[0]
 
 
 @piece(looks_back=True)
 def interference(survey: Survey, *, k: int = 4, problems: int = 64) -> Metrics:
     """SELF: how the next update would move the starting model's completions of other problems."""
-    groups = survey.before.attempts(spread_over(survey.heldout, problems), k)
+    groups = survey.before.attempts(survey.some_heldout(problems), k)
     episodes = [episode for group in groups for episode in group]
     pairs = [(episode.prompt.ids, episode.ids) for episode in episodes]
-    changes = mean_logprobs(survey.pilot(survey.draws(1))[0], pairs) - mean_logprobs(survey, pairs)
+    changes = mean_logprobs(_short_pilot(survey, 1), pairs) - mean_logprobs(survey, pairs)
     return samples.interference(changes, np.array([e.verdict.correct for e in episodes]))
 
 
@@ -37,11 +40,11 @@ def cross_domain(survey: Survey, steps: int, *, share: float = 0.25, problems: i
     """The gain on each source from a pilot on each source, and on all, of `share` of the steps."""
     if survey.step:
         return {}
-    pool, prompts = Pool.of_prompts(survey.prompts), spread_over(survey.heldout, problems)
+    pool, prompts = Pool.of_prompts(survey.prompts), survey.some_heldout(problems)
     start, gains = _by_source(survey, prompts), {}
-    diets = {name: pool.arm == arm for arm, name in enumerate(pool.sources)}
-    for name, weights in (diets | {"all sources": 1 / pool.sizes[pool.arm]}).items():
-        after = _by_source(survey.pilot(survey.draws(_length(steps, share), weights))[0], prompts)
+    mixtures = {name: pool.arm == arm for arm, name in enumerate(pool.sources)}
+    for name, weights in (mixtures | {"all sources": 1 / pool.sizes[pool.arm]}).items():
+        after = _by_source(_short_pilot(survey, steps * share, weights), prompts)
         gains[name] = {source: after[source] - start[source] for source in start}
     line = {f"gain/{i}/{j}": gain for i, row in gains.items() for j, gain in row.items()}
     shared = [source for source in pool.sources if source in start]
@@ -62,13 +65,12 @@ def replicates(survey: Survey, steps: int, *, count: int = 5, share: float = 0.2
     """Robust aggregates over `count` pilots, with each source as a task, and their gain on none."""
     if survey.step:
         return {}
-    pilots = (survey.pilot(survey.draws(_length(steps, share)))[0] for _ in range(count))
+    pilots = (_short_pilot(survey, steps * share) for _ in range(count))
     scores = np.array([list(_by_source(pilot, survey.heldout).values()) for pilot in pilots])
     start = np.array([list(_by_source(survey, survey.heldout).values())])
     line = _aggregates(scores) | {"improvement": float(runs.improvement(scores, start))}
-    return line | {
-        "normalized_iqm": float(runs.iqm(runs.normalized(np.vstack([scores, start]))[:-1]))
-    }
+    normalized = runs.normalized(np.vstack([scores, start]))[:-1]
+    return line | {"normalized_iqm": float(runs.iqm(normalized))}
 
 
 def tuning(
@@ -86,9 +88,7 @@ def tuning(
         return {}
 
     def scores(factor: float, count: int) -> list[float]:
-        pilots = (
-            survey.pilot(survey.draws(_length(steps, share)), factor)[0] for _ in range(count)
-        )
+        pilots = (_short_pilot(survey, steps * share, rate_factor=factor) for _ in range(count))
         return [pilot.pass_rates(survey.heldout, greedy=True).mean() for pilot in pilots]
 
     factors = reach ** survey.rng().uniform(-1, 1, trials)

@@ -59,6 +59,10 @@ class Survey:
     def by(self, actor: Actor) -> "Survey":
         return dataclasses.replace(self, actor=actor)
 
+    def some_heldout(self, count: int) -> list[Prompt]:
+        """At most `count` held-out problems, evenly spaced. At 0, all."""
+        return spread_over(self.heldout, count)
+
     def rng(self) -> np.random.Generator:
         """Another one at each call."""
         self.spent.append(0)
@@ -76,6 +80,10 @@ class Survey:
             self.spent.append(sum(episode.sampled for episode in itertools.chain(*found)))
             groups += found
         return groups
+
+    def scored_attempts(self, prompts: Sequence[Prompt], count: int) -> list[list[Episode]]:
+        """Without the episodes on which the reward abstained, and any group that this empties."""
+        return [group for group in scored_only(self.attempts(prompts, count)) if group]
 
     def pass_rates(
         self, prompts: Sequence[Prompt], count: int = 0, greedy: bool = False
@@ -104,6 +112,10 @@ class Survey:
 
     def _of(self, params: Params) -> "Survey":
         return self.by(dataclasses.replace(self.actor, params=params))
+
+
+def scored_only(groups: Sequence[Sequence[Episode]]) -> list[list[Episode]]:
+    return [[e for e in group if e.verdict.reward is not None] for group in groups]
 
 
 def tallies(groups: Sequence[Sequence[Episode]]) -> tuple[np.ndarray, np.ndarray]:
