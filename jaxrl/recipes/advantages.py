@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.recipes import demos
-from jaxrl.recipes.base import Settings, paper, recipe
+from jaxrl.recipes.base import Settings, around, paper, recipe
 
 
 @paper(
@@ -53,10 +53,7 @@ def canon(config: Mapping[str, Any]) -> Settings:
 )
 def noisy_verifier(config: Mapping[str, Any]) -> Settings:
     """Corrects for a verifier's false rejections, whose rate it estimates from appeals."""
-    return {
-        "reward": dict(name="appealed", verifier=config.get("reward")),
-        "advantage": dict(name="noise_corrected"),
-    }
+    return around(config, "appealed") | {"advantage": dict(name="noise_corrected")}
 
 
 @paper(

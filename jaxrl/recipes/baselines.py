@@ -9,6 +9,8 @@ from jaxrl.training.defaults import supervised_settings
 
 # What means nothing where episodes are read from data.
 SAMPLING_KEYS = ("selection", "shaping", "adjustments", "replay", "steering", "overlap")
+# DAPO's: groups of equal rewards are replaced.
+DYNAMIC_SAMPLING = {"selection.gates.mixed": dict(name="mixed_outcomes"), "selection.rounds": 10}
 
 
 @recipe(
@@ -36,12 +38,10 @@ def dr_grpo(config: Mapping[str, Any]) -> Settings:
 )
 def dapo(config: Mapping[str, Any]) -> Settings:
     """A higher upper clip, dynamic sampling, a soft length penalty and a token mean."""
-    return {
+    return DYNAMIC_SAMPLING | {
         "loss.policy": dict(name="clipped_surrogate", low=0.2, high=0.28, dual_clip=10.0),
         "loss.kl": dict(name="kl_penalty", weight=0.0),
         "normalizer": dict(name="token_mean"),
-        "selection.gates.mixed": dict(name="mixed_outcomes"),
-        "selection.rounds": 10,
         "shaping.overlong": dict(name="overlong_penalty"),
     }
 

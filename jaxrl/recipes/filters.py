@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.recipes import demos
-from jaxrl.recipes.base import Settings, paper
+from jaxrl.recipes.base import Settings, around, paper
+from jaxrl.recipes.baselines import DYNAMIC_SAMPLING
 
 _HISTORY = (
     "The history comes from a pilot as long as the run, of 8 epochs on the problems that fit."
 )
-_DYNAMIC_SAMPLING = {"selection.gates.mixed": dict(name="mixed_outcomes"), "selection.rounds": 10}
 
 
 @paper(
@@ -60,10 +60,8 @@ def self_filter(config: Mapping[str, Any]) -> Settings:
 )
 def trapo(config: Mapping[str, Any]) -> Settings:
     """Adds unlabelled problems, rewarded by vote, whose pass rates move as labelled ones do."""
-    return {
-        "reward": dict(name="label_or_vote", verifier=config.get("reward")),
-        "selection.gates.trajectories": dict(name="trajectory_match"),
-    }
+    gate = {"selection.gates.trajectories": dict(name="trajectory_match")}
+    return around(config, "label_or_vote") | gate
 
 
 @paper(
@@ -75,7 +73,7 @@ def trapo(config: Mapping[str, Any]) -> Settings:
 )
 def codev_r1(config: Mapping[str, Any]) -> Settings:
     """Rewards equivalence, and sizes each round from the lowest share of useful groups."""
-    return _DYNAMIC_SAMPLING | {
+    return DYNAMIC_SAMPLING | {
         "reward": dict(name="equivalent"),
         "subset.round_trip": dict(name="pass_rate_band", low=1.0, tries=1),
         "selection.refill": dict(name="lowest_share"),
@@ -90,7 +88,7 @@ def codev_r1(config: Mapping[str, Any]) -> Settings:
 )
 def confucius(config: Mapping[str, Any]) -> Settings:
     """Holds entropy at a target, carries spare groups over, and weighs hard prompts more."""
-    return _DYNAMIC_SAMPLING | {
+    return DYNAMIC_SAMPLING | {
         "selection.carry_over": True,
         "correction": dict(name="none"),
         "advantage": dict(name="centred"),

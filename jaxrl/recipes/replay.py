@@ -5,16 +5,17 @@ from typing import Any
 
 from jaxrl.recipes import demos
 from jaxrl.recipes.base import Settings, nested, paper
-from jaxrl.recipes.baselines import dapo
+from jaxrl.recipes.baselines import DYNAMIC_SAMPLING
 from jaxrl.recipes.preferences import MPO_LOSS
-
-_FEW = demos.WARM | {"task": dict(name="distinct_digits", train=4, heldout=50)}
 
 
 @paper(
     228,
     status="text only",
-    demo_settings=_FEW | {"stages[0].steps": 23},
+    demo_settings={
+        "task": dict(name="distinct_digits", train=4, heldout=50),
+        "stages[0].steps": 23,
+    },
     excludes=("selection.gates",),
     departs="The buffer holds 64 steps' rows at most. A group has failed if none of it is correct.",
 )
@@ -102,7 +103,7 @@ def remix(config: Mapping[str, Any]) -> Settings:
 )
 def prorl(config: Mapping[str, Any]) -> Settings:
     """DAPO with a KL loss, whose reference and optimizer are reset when progress stalls."""
-    return {key: value for key, value in dapo(config).items() if key.startswith("selection")} | {
+    return DYNAMIC_SAMPLING | {
         "loss.policy": dict(name="clipped_surrogate", high=0.4),
         "loss.kl": dict(name="kl_penalty", weight=1e-4),
         "reference": dict(name="resets"),

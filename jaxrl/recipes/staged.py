@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.recipes import demos
-from jaxrl.recipes.base import Settings, paper
+from jaxrl.recipes.base import Settings, around, paper
 
 IMITATE_SUCCESSES = dict(
     selection=dict(gates=dict(successful=dict(name="successful"))),
@@ -13,7 +13,7 @@ IMITATE_SUCCESSES = dict(
 )
 
 
-def _on(column: str, *values: str) -> Settings:
+def _phase_on(column: str, *values: str) -> Settings:
     """A phase on the rows that have one of some values."""
     where = dict(name="where", column=column, values=list(values))
     return dict(name=values[-1], subset={column: where})
@@ -81,10 +81,7 @@ def pcurl(config: Mapping[str, Any]) -> Settings:
 )
 def qwenlong(config: Mapping[str, Any]) -> Settings:
     """Short prompts, and then long ones with the short that still fail. A judge may overrule."""
-    return {
-        "reward": dict(name="rule_or_judge", verifier=config.get("reward")),
-        "phases": _bands(2, "length_band"),
-    }
+    return around(config, "rule_or_judge") | {"phases": _bands(2, "length_band")}
 
 
 @paper(
@@ -121,7 +118,9 @@ def drive(config: Mapping[str, Any]) -> Settings:
 )
 def medcco(config: Mapping[str, Any]) -> Settings:
     """Closed questions, and then open ones."""
-    return {"phases": [_on("format", "yes_no", "choice", "closed"), _on("format", "open")]}
+    return {
+        "phases": [_phase_on("format", "yes_no", "choice", "closed"), _phase_on("format", "open")]
+    }
 
 
 @paper(
@@ -134,7 +133,7 @@ def medcco(config: Mapping[str, Any]) -> Settings:
 )
 def curr_reft(config: Mapping[str, Any]) -> Settings:
     """Yes or no, then choices, then open answers, and last imitation of its own right answers."""
-    formats = [_on("format", name) for name in ("yes_no", "choice", "open")]
+    formats = [_phase_on("format", name) for name in ("yes_no", "choice", "open")]
     return {"phases": [*formats, dict(name="imitation", **IMITATE_SUCCESSES)]}
 
 
@@ -147,8 +146,7 @@ def curr_reft(config: Mapping[str, Any]) -> Settings:
 )
 def craft_gui(config: Mapping[str, Any]) -> Settings:
     """Three bands of difficulty, with a judge's score added to the rules'."""
-    reward = dict(name="rule_or_judge", verifier=config.get("reward"), judge_weight=0.2)
-    return {"reward": reward, "phases": _bands(3)}
+    return around(config, "rule_or_judge", judge_weight=0.2) | {"phases": _bands(3)}
 
 
 @paper(
@@ -179,7 +177,7 @@ def acereason(config: Mapping[str, Any]) -> Settings:
     """Maths and then code, with a growing limit on tokens, and later only the harder problems."""
     phases = []
     for domain in ("maths", "code"):
-        early, late = _on("domain", domain), _on("domain", domain)
+        early, late = _phase_on("domain", domain), _phase_on("domain", domain)
         early["rollout"] = dict(length_schedule=dict(name="rising", shares=[0.25, 0.5]))
         late["rollout"] = dict(length_schedule=dict(name="rising", shares=[0.75, 1.0]))
         late["subset"]["hard"] = dict(name="pass_rate_band", high=6 / 16, tries=16)

@@ -6,13 +6,13 @@ from typing import Any
 from jaxrl.recipes import demos
 from jaxrl.recipes.base import Settings, paper
 
-_TWICE = {"eval.every": 0}
+_BEFORE_AND_AFTER = {"eval.every": 0}
 
 
 @paper(
     160,
     demo="reversal",
-    demo_settings=_TWICE | {"eval.probes.boundary.problems": 100},
+    demo_settings=_BEFORE_AND_AFTER | {"eval.probes.boundary.problems": 100},
     departs="k is 64, at the training temperature.",
 )
 def limit_of_rlvr(config: Mapping[str, Any]) -> Settings:
@@ -23,7 +23,7 @@ def limit_of_rlvr(config: Mapping[str, Any]) -> Settings:
 @paper(
     191,
     demo="reversal",
-    demo_settings=_TWICE | {"eval.probes.beyond.problems": 50},
+    demo_settings=_BEFORE_AND_AFTER | {"eval.probes.beyond.problems": 50},
     departs="The hard set is drawn from the run's own held-out problems, at k of 128, and a second "
     "draw from the starting model is its control.",
 )
@@ -96,7 +96,7 @@ def compose(config: Mapping[str, Any]) -> Settings:
     174,
     status="text only",
     needs=("the mazes task",),
-    demo_settings=demos.MAZES | _TWICE | {"eval.probes.mazes.problems": 100},
+    demo_settings=demos.MAZES | _BEFORE_AND_AFTER | {"eval.probes.mazes.problems": 100},
     departs="Partial paths are paid as the authors' code does, without their turns.",
 )
 def ariadne(config: Mapping[str, Any]) -> Settings:
