@@ -1,6 +1,7 @@
 """Worked examples of the advantages, rewards and losses of on-policy methods."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,10 @@ from jaxrl.episode import Source, Span
 from jaxrl.models import extras, outputs, steering
 from jaxrl.objectives.references import moving_average, resets
 from jaxrl.pieces import Notes
+from jaxrl.recipes import RECIPES
 from jaxrl.rewards import graded, learned, noise, open_ended, shaping
 from jaxrl.surveys.distributions import tilted
+from jaxrl.surveys.judging import last_token
 
 LOG = np.log
 
@@ -204,6 +207,24 @@ def test_the_last_tokens_reward():
         columns={k: batch.spread(columns[k]) for k in ("self_target", "self_weight")}
     )
     near(loss_of(dict(name="self_reward"), batch, [], outputs={"logp": spare})[0], 0.03)
+
+
+def test_the_last_tokens_probe_reads_the_score_that_was_trained():
+    def policy_with(logits):
+        def completions(pairs, temperature=1.0):
+            rows = zip(logits, pairs, strict=True)
+            return [np.array([x / temperature * (ids == [7])]) for x, (_, ids) in rows]
+
+        return SimpleNamespace(reader=SimpleNamespace(completions=completions))
+
+    survey = policy_with([-7.0, -11.0, -10.0])
+    survey.before = policy_with([-11.5] * 3)
+    survey.actor = SimpleNamespace(decoding=SimpleNamespace(temperature=0.5))
+    survey.some_heldout = lambda count: []
+    survey.scored_attempts = lambda *_: [[episode(reward=r) for r in (1.0, 0.0, 0.0)]]
+    settings = RECIPES["last_token_reward"].changes({"rollout": {"after_id": 7}})
+    line = last_token(survey, token=settings["eval.probes.self_reward.token"])
+    near([line["right"], line["wrong"]], [0.9, (0.1 + 0.3) / 2])
 
 
 def test_attention_entropy_weights():

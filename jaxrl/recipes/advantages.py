@@ -82,7 +82,9 @@ def clip_cov(config: Mapping[str, Any]) -> Settings:
     demo_settings=demos.WARM
     | {"adjustments.self_reward.scale": 0.3, "eval.probes.self_reward.scale": 0.3}
     | {"eval.probes.self_reward.problems": 100},
-    departs="The spare token is `rollout.after_id`, and its offset is measured on the first batch.",
+    departs="The spare token is `rollout.after_id`, which should be one that the model never "
+    "writes. A flag that changes it must change `eval.probes.self_reward.token` too. Its offset is "
+    "measured on the first batch.",
 )
 def last_token_reward(config: Mapping[str, Any]) -> Settings:
     """LaSeR: a spare token's log-probability after the answer learns to say if it was right."""
@@ -90,4 +92,5 @@ def last_token_reward(config: Mapping[str, Any]) -> Settings:
         "adjustments.self_reward.name": "self_reward",
         "loss.self_reward": dict(name="self_reward", weight=0.1),
         "eval.probes.self_reward.name": "last_token",
+        "eval.probes.self_reward.token": config.get("rollout", {}).get("after_id", 0),
     }

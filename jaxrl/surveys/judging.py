@@ -104,7 +104,12 @@ def last_token(
     groups = survey.scored_attempts(survey.some_heldout(problems), k)
     episodes = [episode for group in groups for episode in group]
     pairs = [([*e.prompt.ids, *e.ids], [token]) for e in episodes]
-    now, before = (np.concatenate(s.reader.completions(pairs)) for s in (survey, survey.before))
+    # The loss fits the score at the sampling temperature.
+    temperature = survey.actor.decoding.temperature
+    now, before = (
+        np.concatenate(s.reader.completions(pairs, temperature=temperature))
+        for s in (survey, survey.before)
+    )
     judged, right = scale * (now - before.mean()), np.array([e.verdict.correct for e in episodes])
 
     def voted(group: Sequence[Episode], weights: np.ndarray) -> bool:
