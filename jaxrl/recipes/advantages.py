@@ -60,7 +60,8 @@ def noisy_verifier(config: Mapping[str, Any]) -> Settings:
     81,
     demo_settings=demos.WARM,
     departs="Our reading of the abstract: the layer and the weights' formula are ours. "
-    "`adjustments.attention.keep` trains on one subset of the tokens.",
+    "`adjustments.attention.keep` trains on one subset of the tokens. Add `dapo` for its "
+    "objective.",
 )
 def attention_entropy(config: Mapping[str, Any]) -> Settings:
     """Moves weight from tokens with focused attention to those with diffuse attention."""

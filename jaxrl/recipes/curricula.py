@@ -31,7 +31,7 @@ def sec(config: Mapping[str, Any]) -> Settings:
 
 @recipe("A fixed order from easy to hard", status="shown", suits=("sft",))
 def easy_to_hard(config: Mapping[str, Any]) -> Settings:
-    """One pass through the problems by rising difficulty, spread over the run."""
+    """The problems by rising difficulty. A short run skips evenly, and a long one starts again."""
     return {"curriculum": dict(name="data_order", order="curriculum")}
 
 
@@ -39,8 +39,9 @@ def easy_to_hard(config: Mapping[str, Any]) -> Settings:
     124,
     demo="reversal",
     status="shown",
-    departs="A task is one group, and is the problem nearest to the drawn point. The nearest "
-    "earlier task is sought among the last 2,048. `--config.curriculum=riac` is its baseline.",
+    departs="Its tasks are text, not walkers. A task is one group, and is the problem nearest to "
+    "the drawn point. The nearest earlier task is sought among the last 2,048. "
+    "`--config.curriculum=riac` is its baseline.",
 )
 def alp_gmm(config: Mapping[str, Any]) -> Settings:
     """Draws task parameters from the Gaussians in which reward has been changing."""
@@ -49,10 +50,11 @@ def alp_gmm(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     125,
+    status="text only",
     demo_settings=demos.WARM,
     departs="Its other teachers are the curricula `alp_gmm` (Covar-GMM with `signal=covariance`), "
-    "`riac` and `self_paced`, whose defaults are ours, for pass rates. GoalGAN and Setter-Solver "
-    "are not built.",
+    "`riac` and `self_paced`, whose defaults are ours, for pass rates. GoalGAN, Setter-Solver "
+    "and its walkers are not built.",
 )
 def teach_my_agent(config: Mapping[str, Any]) -> Settings:
     """ADR: a box of task parameters grows wherever the policy does well on its face."""
@@ -85,7 +87,8 @@ def pcl(config: Mapping[str, Any]) -> Settings:
     152,
     demo_settings=demos.WARM,
     departs="Samples as the paper says, where the code is nearly uniform. The allocation uses "
-    "gradient norms, as the code does, but of all trained weights.",
+    "gradient norms, as the code does, but of all trained weights. A round's shard is four "
+    "batches of problems, drawn at random.",
 )
 def cures(config: Mapping[str, Any]) -> Settings:
     """Favours uncertain prompts, and gives noisier ones more of the completions."""
@@ -94,6 +97,7 @@ def cures(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     193,
+    status="text only",
     demo_settings=demos.DOMAINS,
     departs="Our reading of the abstract. Pilots are scored on training problems.",
 )
@@ -131,7 +135,7 @@ def human_order(config: Mapping[str, Any]) -> Settings:
     demo_settings=demos.SUPERVISED,
     needs=("solutions",),
     departs="Its data curriculum alone, on a causal model. Those over the vocabulary and the "
-    "objective are for masked models, and are not built.",
+    "objective are for masked models, and are not built. The loss is measured every 100 steps.",
 )
 def climb(config: Mapping[str, Any]) -> Settings:
     """Admits problems by the model's own loss, which is measured again as it learns."""

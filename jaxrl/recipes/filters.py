@@ -33,7 +33,7 @@ def limr(config: Mapping[str, Any]) -> Settings:
     return {"subset.limr": dict(name="aligned_history")}
 
 
-@paper(189, demo_settings=demos.WARM, departs=_HISTORY)
+@paper(189, demo_settings=demos.WARM, departs=_HISTORY + " It adds no entropy bonus.")
 def one_shot(config: Mapping[str, Any]) -> Settings:
     """Trains on the one problem whose pass rate varied most."""
     return {"subset.one_shot": dict(name="varied_history")}
@@ -41,8 +41,9 @@ def one_shot(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     250,
-    departs="No KL term, as in the released script. The probe's completions are of held-out "
-    "problems, and it is `--config.eval.probes.interference=interference`, as in the demo.",
+    departs="No KL term, as in the released script. Its probe is "
+    "`--config.eval.probes.interference=interference`, as in the demo, and samples held-out "
+    "problems anew at each evaluation.",
     demo="reversal",
     demo_settings={"eval.probes.interference": dict(name="interference")},
 )
@@ -55,8 +56,9 @@ def self_filter(config: Mapping[str, Any]) -> Settings:
     88,
     needs=("a labelled column",),
     demo_settings=demos.on_task("partly_labelled", 20),
-    departs="A problem's history is its last 15 visits. It is a reference as long as its last "
-    "visit selected it. Training accuracy on unlabelled rows is agreement with the vote.",
+    departs="A problem's warm-up is its first 8 visits, and its history its last 15. It is a "
+    "reference as long as its last visit selected it. Training accuracy on unlabelled rows is "
+    "agreement with the vote.",
 )
 def trapo(config: Mapping[str, Any]) -> Settings:
     """Adds unlabelled problems, rewarded by vote, whose pass rates move as labelled ones do."""
@@ -83,8 +85,8 @@ def codev_r1(config: Mapping[str, Any]) -> Settings:
 @paper(
     140,
     demo_settings=demos.WARM,
-    departs="The entropy target holds throughout, and not only under the first length limit. Add "
-    "`dapo` for its clipping.",
+    departs="The entropy target holds throughout, and not only under the first length limit. "
+    "Token losses are averaged over the batch, and not summed. Add `dapo` for its clipping.",
 )
 def confucius(config: Mapping[str, Any]) -> Settings:
     """Holds entropy at a target, carries spare groups over, and weighs hard prompts more."""

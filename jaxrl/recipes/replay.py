@@ -34,7 +34,7 @@ def arpo(config: Mapping[str, Any]) -> Settings:
     demo_settings=demos.WARM,
     excludes=("selection.gates",),
     departs="From a secondary account; the rule for refilling is ours. The pairs of its first "
-    "phase are the policy's own samples, ranked by the reward.",
+    "phase are the policy's own samples, ranked by the reward. It adds no reward model.",
 )
 def skywork_r1v2(config: Mapping[str, Any]) -> Settings:
     """Mixed preference optimization, then GRPO with idle rows replaced by stored useful ones."""
@@ -46,7 +46,8 @@ def skywork_r1v2(config: Mapping[str, Any]) -> Settings:
     183,
     demo="products",
     demo_settings=demos.TOOLS | {"rollout.prompts": 16, "rollout.group": 4},
-    departs="Its two schedules take half of the run.",
+    departs="Its two schedules take half of the run. It replays once a step's worth of episodes "
+    "beat the median, and not 2,048.",
 )
 def spear(config: Mapping[str, Any]) -> Settings:
     """A fading bonus for tool calls, and a growing loss on its own past good episodes."""

@@ -41,7 +41,8 @@ def siri(config: Mapping[str, Any]) -> Settings:
     needs=("tools",),
     demo="products",
     demo_settings={"tools.format": "code", "tools.turns": 3, "stages[0].rollout.method": "traces"},
-    departs="It imitates each step's successes once. The demo runs code, and has no browser.",
+    departs="It imitates each step's successes once, and each of the three limits holds for a "
+    "third of the run. The demo runs code, and has no browser.",
 )
 def tti(config: Mapping[str, Any]) -> Settings:
     """Imitates its own successful episodes, while the limit on turns grows."""
@@ -55,9 +56,11 @@ def tti(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     135,
+    status="text only",
     demo_settings=demos.SMALL,
     departs="The length reward is for every completion, as in the paper, and stays at its lowest "
-    "past twice the target, as in the code.",
+    "past twice the target, as in the code. Each phase filters the problems anew, where the paper "
+    "does so once.",
 )
 def pcurl(config: Mapping[str, Any]) -> Settings:
     """Weighs easy, then medium, then hard prompts most, and ends with a length reward."""
@@ -87,8 +90,8 @@ def qwenlong(config: Mapping[str, Any]) -> Settings:
 @paper(
     122,
     demo_settings=demos.GRADED,
-    departs="The hard phases take an eighth of the prompts, with eight times the completions. The "
-    "demo has no code.",
+    departs="The hard phases take an eighth of the prompts, with eight times the completions, and "
+    "each picks its share anew from all the problems. The demo has no code.",
 )
 def drive(config: Mapping[str, Any]) -> Settings:
     """A broad phase, and then ever fewer of the hardest problems, with large groups."""
