@@ -95,6 +95,11 @@ def test_bonuses_for_tool_counts():
     assert rewards(dict(name="varied_tools", offered=3), tried) == near([0.0667])
 
 
+def test_agentmath_pays_nothing_for_a_wrong_answer():
+    reward = jaxrl.load_config("products", recipe="agentmath").reward.to_dict()
+    assert rewards(reward, *group_of(["\\boxed{6}", "\\boxed{7}", "6"], "6")) == [1, 0, 0]
+
+
 def test_labels_on_results():
     no, yes = {"useful": False}, {"useful": True}
     right = searched("Zarvik", no, yes, labels=["<judge>No</judge>", "<judge>Yes</judge>"])

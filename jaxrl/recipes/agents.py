@@ -57,6 +57,7 @@ def agentmath(config: Mapping[str, Any]) -> Settings:
     """GRPO with code, a bonus for calls on right answers, and long episodes spread over steps."""
     limit = config.get("rollout", {}).get("max_new_tokens", 256)
     return _cold_start(config) | {
+        "reward": dict(name="valued", verifier=dict(name="boxed")),
         "shaping.tools": dict(name="call_bonus"),
         "selection.gates.mixed": dict(name="mixed_outcomes"),
         "selection.rounds": 4,
