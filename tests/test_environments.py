@@ -27,6 +27,7 @@ from worlds import Faulty, Sleepy, Tally, heard, play
 import jaxrl
 from jaxrl.advantages.gae import token_rewards
 from jaxrl.batch import collate
+from jaxrl.environments import usual_reward
 from jaxrl.episode import Finish, Source
 from jaxrl.models import builtin
 from jaxrl.models.tokenizer import Tokenizer
@@ -220,6 +221,27 @@ def test_each_games_expert_wins_and_noise_breaks_nothing(name, terse):
         assert verdicts("environment", [won])[0].correct and all(call.ok for call in won.calls)
         noise = ["".join(rng.choices("ab0 3=,(c²\n", k=rng.randrange(4))) for _ in range(9)]
         assert not play(spec, noise, problem).fault
+
+
+def test_a_wrapper_that_pays_nothing_keeps_the_reward_of_a_search():
+    assert usual_reward(dict(name="revised", inner=dict(name="search"))) == "short_answer"
+    assert usual_reward(dict(name="patched", inner="search")) == "environment"
+    assert usual_reward(dict(name="revised", inner="maze")) == "environment"
+
+
+@pytest.mark.parametrize("tag", ["python", "py", ""])
+def test_the_workshop_runs_any_fenced_program(tag):
+    problem = jaxrl.Problem(">", columns={"tasks": [["2*3", 6]]})
+    episode = play("workshop", [f"Here:\n```{tag}\nprint(2*3)\n```"], problem)
+    assert [call.reward for call in episode.calls] == [1]
+
+
+def test_a_customer_may_leave_after_the_mood_and_write_a_true_minus():
+    from jaxrl.advisers import Scripted
+
+    user = Scripted(lambda question: "Bye.\nMood: \u22123\n###STOP###")
+    episode = play(dict(name="order_desk", score="mood", user="u"), ["a"], models={"u": user})
+    assert episode.finish == Finish.STOPPED and episode.calls[0].reward == pytest.approx(0.37)
 
 
 def test_wordle_and_its_marks():

@@ -58,13 +58,17 @@ def make(spec: Any, **offered: Any) -> Environment:
     return Environment(made, offered["seed"], offered["problem"])
 
 
+def _factories(spec: Any) -> list[Any]:
+    """An environment's class, and then those of the ones inside it."""
+    factory, inner = pieces.resolve(_spec(spec)["name"], ENVIRONMENTS, ""), _spec(spec).get("inner")
+    return [factory, *_factories(inner)] if inner else [factory]
+
+
 def usual_reward(spec: Any) -> str:
-    """What `reward=auto` means with this environment."""
-    return getattr(pieces.resolve(spec["name"], ENVIRONMENTS, ""), "usual_reward", "environment")
+    """What `reward=auto` means with this environment. A wrapper may leave it to the inner one."""
+    stated = (made.usual_reward for made in _factories(spec) if hasattr(made, "usual_reward"))
+    return next(stated, "environment")
 
 
 def follows_progress(spec: Any) -> bool:
-    factory, inner = pieces.resolve(_spec(spec)["name"], ENVIRONMENTS, ""), _spec(spec).get("inner")
-    return "progress" in inspect.signature(factory).parameters or bool(
-        inner and follows_progress(inner)
-    )
+    return any("progress" in inspect.signature(made).parameters for made in _factories(spec))

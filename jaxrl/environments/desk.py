@@ -127,7 +127,8 @@ class OrderDesk:
         data = json.dumps({"wishes": wishes, "dialogue": [*self._dialogue, said]})
         answer = self._ask(_PART + data.replace("<", "\\u003c"))
         reply, _, mood = answer.rpartition("Mood:") if "Mood:" in answer else (answer, "", "")
-        if not (change := re.match(r"\W*?([+-]?[0-9]{1,4})", mood)) and self.score == "mood":
+        change = re.match(r"\W*?([+-]?[0-9]{1,4})", mood.replace("\u2212", "-"))
+        if not change and self.score == "mood":
             raise Unscorable(f"the customer stated no mood: {excerpt(answer[-60:])}")
-        self._left, self._told = "###STOP###" in reply, self._told + 1
+        self._left, self._told = "###STOP###" in answer, self._told + 1
         return reply.replace("###STOP###", "").strip(), int(change[1]) if change else 0

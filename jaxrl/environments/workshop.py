@@ -8,6 +8,7 @@ import re
 from jaxrl.environments.base import Step
 from jaxrl.problem import Problem
 from jaxrl.tools import run_python
+from jaxrl.tools.syntax import code_of
 
 _DEFINITION = re.compile(r"^def (\w+)\(.*(?:\n[ \t].*|\n(?=\n*[ \t]))*", re.MULTILINE)
 
@@ -45,7 +46,7 @@ class Workshop:
         return f"{self._tasks[0][0]}?"
 
     def step(self, action: str) -> Step:
-        code = action.rpartition("```python")[2].partition("```")[0].strip()
+        code = code_of(action).strip()
         defined = {found[1]: found[0] for found in _DEFINITION.finditer(code)}
         old = self._library.keys() - defined.keys()
         reused = any(re.search(rf"\b{name}\(", re.sub(r"#.*", "", code)) for name in old)

@@ -96,6 +96,7 @@ class Patched(_Wrapper):
     inner: Any = None
     patches: int = 2
     patch: str = "(The action taken was: {action})\n"
+    usual_reward = "environment"
 
     def __post_init__(self) -> None:
         self._wrap(self.make(self.inner) if self.inner else None)
@@ -191,6 +192,7 @@ class Managed(_Wrapper):
     experts: Sequence[str] = ()
     line: str = "\n{number}: {candidate}"
     request: str = "In each turn, give only the number of the best of the proposed replies.\n"
+    usual_reward = "environment"
 
     def __post_init__(self) -> None:
         self._wrap(_needed(self.make, self.inner), self.request)
