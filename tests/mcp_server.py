@@ -5,6 +5,7 @@ import sys
 import time
 
 import anyio
+from mcp import types
 from mcp.server import MCPServer
 
 server = MCPServer("test", log_level="CRITICAL")
@@ -17,6 +18,16 @@ def add(a: int, b: int) -> int:
 
 
 if "faults" in sys.argv:
+
+    @server.tool(structured_output=False)
+    def attach():
+        """Replies with content of other kinds."""
+        note = types.TextResourceContents(uri="note://1", text="Buy milk.")
+        return [
+            types.EmbeddedResource(resource=note),
+            types.ResourceLink(name="more", uri="note://2"),
+            types.ImageContent(data="", mime_type="image/png"),
+        ]
 
     @server.tool()
     async def fail(how: str) -> str:

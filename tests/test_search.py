@@ -223,6 +223,7 @@ def test_an_mcp_servers_tools_answer_and_their_errors_are_replies():
     row = called("add", a=2, b=40)
     assert row.spans[-1].text == "\ntool: 42\nassistant: " and row.calls[0].ok
     assert "Adds two numbers." in bytes_tokenizer().decode(row.partner.format.prompt_ids("?"))
+    assert "Buy milk.\n[resource_link: note://2]\n[image]" in called("attach").spans[-1].text
     for row in (called("add", a="two"), called("fail", how="divides")):
         assert row.finish is None and not row.calls[0].ok
     with pytest.raises(jaxrl.JaxrlError, match="did not list its tools"):

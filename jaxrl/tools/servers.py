@@ -51,6 +51,14 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")[:200]
 
 
+def _text_of(part: Any) -> str:
+    """Its text, which an embedded resource holds a level down, or else its kind and any address."""
+    content = getattr(part, "resource", part)
+    if hasattr(content, "text"):
+        return content.text
+    return f"[{part.type}: {content.uri}]" if hasattr(content, "uri") else f"[{part.type}]"
+
+
 class _Connection:
     """The SDK's client must be entered and left by one task."""
 
@@ -127,7 +135,7 @@ class _Server:
             except Exception:
                 connection.over.set()
             raise error
-        parts = [getattr(part, "text", f"[{part.type}]") for part in result.content]
+        parts = list(map(_text_of, result.content))
         return not result.is_error, "\n".join(parts or [json.dumps(result.structured_content)])
 
     def close(self) -> None:
