@@ -222,14 +222,19 @@ def test_dumps_own_file_has_twelve_arms_and_the_right_reward():
 
 
 def test_a_hugging_face_dataset(tmp_path, monkeypatch):
+    import datasets
+
     # The libraries read their variables once, so setting those would reach every later test.
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", True)
+    monkeypatch.delenv("HF_UPDATE_DOWNLOAD_COUNTS", raising=False)
     (tmp_path / "set").mkdir()
     write_lines(tmp_path / "set" / "train.jsonl", ROWS[:1])
     write_lines(tmp_path / "set" / "test.jsonl", ROWS)
     assert fields(jaxrl.load_problems(f"hf:{tmp_path / 'set'}", split="test")) == ROWS
+    assert not datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
     with pytest.raises(jaxrl.JaxrlError, match="data.split"):
         jaxrl.load_problems(f"hf:{tmp_path / 'set'}", split="dev")
 
@@ -244,6 +249,7 @@ def test_a_tfds_dataset_needs_no_tensorflow(tmp_path, monkeypatch):
 
     class TinySums(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
+        BUILDER_CONFIGS = [tfds.core.BuilderConfig(name="easy")]
 
         def _info(self):
             features = tfds.features.FeaturesDict({key: tfds.features.Text() for key in ROWS[0]})
@@ -257,4 +263,5 @@ def test_a_tfds_dataset_needs_no_tensorflow(tmp_path, monkeypatch):
 
     TinySums(file_format="array_record").download_and_prepare()
     assert fields(jaxrl.load_problems("tfds:tiny_sums")) == ROWS
+    assert fields(jaxrl.load_problems("tfds:tiny_sums:1.0.0", subset="easy")) == ROWS
     assert "tensorflow" not in sys.modules

@@ -1,6 +1,7 @@
 """Rows from Hugging Face datasets and from TensorFlow Datasets, by name."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,6 @@ def _failure(name: str, error: Exception, fix: str) -> JaxrlError:
 
 
 def hugging_face_rows(name: str, subset: str, split: str) -> Rows:
-    # Otherwise the library reports each load to a download counter.
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     try:
         import datasets
     except ImportError as error:
@@ -24,6 +23,9 @@ def hugging_face_rows(name: str, subset: str, split: str) -> Rows:
             f"'{name}' is not a file. To read it as a Hugging Face dataset, install the "
             "`datasets` extra, or run `pip install datasets`."
         ) from error
+    # Otherwise it reports each load to a download counter. It read the variable on its import.
+    if "HF_UPDATE_DOWNLOAD_COUNTS" not in os.environ:
+        datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     try:
         rows = datasets.load_dataset(name, subset or None, split=split)
     except Exception as error:  # Its errors, the hub's and the HTTP client's share no base.
@@ -34,13 +36,16 @@ def hugging_face_rows(name: str, subset: str, split: str) -> Rows:
 
 
 def tfds_rows(name: str, subset: str, split: str) -> Rows:
-    """Reads through `data_source`, which needs no TensorFlow. TFDS_DATA_DIR says from where."""
+    """Reads through `data_source`, which needs no TensorFlow. It keeps data in TFDS_DATA_DIR."""
     import tensorflow_datasets as tfds
 
     # Otherwise it looks for every dataset in a cloud bucket, even one that is on this disk.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    # The subset goes before any version, as in name/subset:1.0.0.
+    bare = re.sub(r":[\d*.]+$", "", name)
+    full = f"{bare}/{subset}{name.removeprefix(bare)}" if subset else name
     try:
-        rows = tfds.data_source(f"{name}/{subset}" if subset else name, split=split)
+        rows = tfds.data_source(full, split=split)
     except Exception as error:
         fix = "Check data.path, data.subset, data.split and TFDS_DATA_DIR."
         raise _failure(name, error, fix) from error
