@@ -6,12 +6,10 @@ from typing import Any
 from jaxrl.recipes import demos
 from jaxrl.recipes.base import Settings, around, paper, tuned
 
-_TEXT_ONLY: dict[str, Any] = dict(status="text only")
-
 
 @paper(
     42,
-    **_TEXT_ONLY,
+    status="text only",
     demo_settings=demos.WARM,
     departs="The curriculum is from secondary accounts. For its reward for progress, add "
     "`step_rewards` to `rewards`.",
@@ -23,9 +21,10 @@ def vla_rl(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     139,
-    **_TEXT_ONLY,
+    status="text only",
     demo_settings=demos.WARM,
-    departs="Its sampling alone. A `class` column groups the sources. No motions are stitched.",
+    departs="Its sampling alone, by accuracy and not by mean reward. A `class` column groups the "
+    "sources. No motions are stitched.",
 )
 def skillmimic_v2(config: Mapping[str, Any]) -> Settings:
     """Draws the classes, and then the sources within them, on which the policy does worst."""
@@ -34,7 +33,7 @@ def skillmimic_v2(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     143,
-    **_TEXT_ONLY,
+    status="text only",
     demo_settings=demos.WARM,
     departs="There is no opponent: a lower temperature means a harder problem.",
 )
@@ -45,7 +44,7 @@ def qarl(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     178,
-    **_TEXT_ONLY,
+    status="text only",
     needs=("a fields column",),
     demo_settings=demos.FORMS,
     departs="Our reading of the abstract, on forms in text. It generates no instructions.",
@@ -57,7 +56,7 @@ def qweb(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     214,
-    **_TEXT_ONLY,
+    status="text only",
     needs=("a monitor of progress",),
     demo_settings=demos.phrased("corridors", 30),
     departs="From a secondary account. The monitor is for the demo's corridor until "
@@ -70,12 +69,12 @@ def carl(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     58,
-    **_TEXT_ONLY,
+    status="text only",
     needs=("an encoder", "two descriptions"),
     demo_settings=demos.FREE_WORDS
     | {"rewards.goal": dict(model="letters", wanted="abc", unwanted="def")},
-    departs="Its reward for the goal alone, set by `rewards.goal.wanted` and `unwanted`. The "
-    "demo's encoder counts letters.",
+    departs="Only its reward for the goal, which is added to the config's. Set it by "
+    "`rewards.goal.wanted` and `unwanted`. The demo's encoder counts letters.",
 )
 def vlm_rl(config: Mapping[str, Any]) -> Settings:
     """Pays for being nearer to a wanted description than to an unwanted one."""
@@ -84,9 +83,10 @@ def vlm_rl(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     256,
-    **_TEXT_ONLY,
+    status="text only",
     demo_settings=demos.WARM,
-    departs="The encoder is the policy until `reward.model` names a frozen one.",
+    departs="Distances are scaled by their range, as in the authors' code. The encoder is the "
+    "policy until `reward.model` names a frozen one.",
 )
 def self_referential(config: Mapping[str, Any]) -> Settings:
     """A failure earns some credit for being near the successes of its group."""

@@ -88,7 +88,8 @@ def turn_credit(config: Mapping[str, Any]) -> Settings:
     excludes=("curriculum", *SAMPLING_KEYS),
     departs="Its ILQL, and three of its games. There is one Q, which is the change in the policy's "
     "own logits, so `beta` is fixed in training. "
-    "The conservative term has weight 0.1. Its other baselines are `sft`, `tti` and `ppo`.",
+    "The conservative term has weight 0.1, and not 0. The target moves a tenth of the way in each "
+    "step, and not 0.005. Its other baselines are `sft`, `tti` and `ppo`.",
 )
 def lmrl_gym(config: Mapping[str, Any]) -> Settings:
     """Offline ILQL on the episodes of a poor player, whose values then guide decoding."""
@@ -144,7 +145,8 @@ _SUCCESS_CRITIC: Settings = {
     "an environment",
     status="text only",
     departs="The authors' code's filters, over each step's episodes and not a buffer. Both critics "
-    "are heads on the policy, and the offline part is the warm start. " + _NO_SCREEN,
+    "are heads on the policy, the offline part is the warm start, and the config's reward stands "
+    "for the judge. " + _NO_SCREEN,
 )
 def digirl(config: Mapping[str, Any]) -> Settings:
     """Imitates the good steps of the episodes that most beat a critic's forecast."""
@@ -160,8 +162,9 @@ def digirl(config: Mapping[str, Any]) -> Settings:
     "an environment",
     status="text only",
     departs="A phase is ten steps. Failed tasks return as they are, until `rollout.method.writer` "
-    "names a model. The critic is a head on the policy, and the reward is the config's. "
-    + _NO_SCREEN,
+    "names a model. Tasks that seem too hard or too easy are played, and then take no loss. The "
+    "loss is the authors' code's, and `loss.policy.form=paper` gives the paper's. The critic is a "
+    "head on the policy, and the reward is the config's. " + _NO_SCREEN,
 )
 def webrl(config: Mapping[str, Any]) -> Settings:
     """Regresses each good step's log-ratio, on tasks that failed and on replayed successes."""
@@ -179,8 +182,8 @@ def webrl(config: Mapping[str, Any]) -> Settings:
     _demo_of(_MENUS | {"stages[0].steps": 25}, "patched", patch="{action}"),
     "recorded traces or an expert",
     status="text only",
-    departs="An episode is one row, in which the expert's action follows a wrong one and does not "
-    "replace it. " + _NO_SCREEN,
+    departs="The step's reward and the advantage are the authors' code's. An episode is one row, "
+    "in which the expert's action follows a wrong one and does not replace it. " + _NO_SCREEN,
 )
 def ui_s1(config: Mapping[str, Any]) -> Settings:
     """Follows an expert's trace, patching wrong actions, with discounted credit for each step."""
@@ -251,7 +254,8 @@ def score(config: Mapping[str, Any]) -> Settings:
     17,
     _game("registry", 4, 0, 0.2, 100),
     departs="The functions are random tables, and not written by a model. Whole episodes are "
-    "sampled, and each turn is compared with its group's.",
+    "sampled, and each turn is compared with its group's. A turn with neither calls nor an answer "
+    "counts as a broken call.",
 )
 def ftrl(config: Mapping[str, Any]) -> Settings:
     """Each turn earns for the sub-questions that it settles, and less for each further call."""
@@ -272,7 +276,13 @@ def sage(config: Mapping[str, Any]) -> Settings:
     }
 
 
-@_in_game(219, _DESK, "an environment", departs="The demo's API is the order desk, not AppWorld.")
+@_in_game(
+    219,
+    _DESK,
+    "an environment",
+    departs="Episodes with an advantage under 0.01 are kept, and the clip is the config's, not "
+    "0.1. The demo's API is the order desk, not AppWorld.",
+)
 def loop(config: Mapping[str, Any]) -> Settings:
     """Leave-one-out advantages under PPO's clip, over several passes, with no critic."""
     return {
@@ -304,7 +314,8 @@ def cove(config: Mapping[str, Any]) -> Settings:
 @_in_game(
     111,
     _DESK,
-    departs="The setting is the order desk. `environment.think` requires thoughts. " + _USER,
+    departs="The setting is the order desk, where the agent's writes also move the mood. "
+    "`environment.think` requires thoughts. " + _USER,
 )
 def rlver(config: Mapping[str, Any]) -> Settings:
     """PPO on the simulated user's final mood."""
@@ -323,7 +334,7 @@ def rlver(config: Mapping[str, Any]) -> Settings:
     "an environment",
     "experts",
     departs="From the abstract. The experts are any models or functions, and scripts in the demo. "
-    "Q-learning is on fresh episodes.",
+    "Q-learning is on fresh episodes, with no target network.",
 )
 def dialogue_manager(config: Mapping[str, Any]) -> Settings:
     """Q-learning over which frozen expert's reply to send."""

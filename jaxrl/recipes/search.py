@@ -1,4 +1,4 @@
-"""Papers on agents that search. Each makes `search` the environment, and keeps its settings."""
+"""Papers on agents that search. Most make `search` the environment, and keep its settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -45,8 +45,10 @@ def search_r1(config: Mapping[str, Any]) -> Settings:
     return _searching(config) | {"reward": dict(name="short_answer")}
 
 
-@_on_wiki(
+@paper(
     46,
+    needs=("tools or an environment",),
+    demo="wiki",
     departs="Its interface is our `environment`, and its asynchrony our sampler's. No tool returns "
     "images.",
     status="text only",
@@ -219,7 +221,8 @@ def search_planner(config: Mapping[str, Any]) -> Settings:
 @_on_wiki(
     264,
     departs="It trains the planner. Each agent is a run of `search_r1`, named in `models` and in "
-    "`environment.agents`. The demo has none, and its two sources are one wiki.",
+    "`environment.agents`. Shared words stand for relevance to a conclusion. With other than two "
+    "sources, set `reward.offered`. The demo has no agents, and its two sources are one wiki.",
 )
 def hiersearch(config: Mapping[str, Any]) -> Settings:
     """A planner calls a frozen search agent for each source, and sees only filtered evidence."""
@@ -247,8 +250,8 @@ def inspo(config: Mapping[str, Any]) -> Settings:
     12,
     needs=("a writer",),
     demo_settings=demos.WARM | {"models.writer": f"{_SCRIPTS}note_writer"},
-    departs="Its practice without training. One call to the writer stands for its four stages. Its "
-    "RL is plain GRPO with tools. The demo's writer is a script.",
+    departs="Its practice without training. One call to the writer, on up to four groups, stands "
+    "for its four stages. Its RL is plain GRPO with tools. The demo's writer is a script.",
 )
 def youtu_agent(config: Mapping[str, Any]) -> Settings:
     """Learns a list of notes for the prompt from groups of attempts. It changes no weights."""
