@@ -1,7 +1,6 @@
 """HierSearch: a planner calls one frozen search agent for each corpus, and sees only evidence."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ def refined(searches: Sequence[Sequence[Passage]], conclusion: str) -> list[Pass
     rest = list(dict.fromkeys(p for found in searches for p in found if p not in kept))
     words = set(words_of(conclusion))
     rest.sort(key=lambda passage: -len(words.intersection(words_of(passage.text))))
-    return [*kept, *rest[: max(math.floor(_SHARE * len(rest)), 1)]]
+    return [*kept, *rest[: max(int(_SHARE * len(rest)), 1)]]
 
 
 @dataclasses.dataclass

@@ -45,9 +45,14 @@ class OrderDesk:
         if self.score not in (scores := ("done", "constraints", "mood")):
             raise unknown("environment.score", self.score, scores)
         self._ask = self.adviser(self.user) if self.user else None
-        writes = [self._worded(write, str(n)) for write in _WRITES for n in range(len(_GOODS))]
-        openers = ["?", "s", "l"] if self.terse else ["How can I help?", "I am sorry.", "list"]
-        self.moves = openers + writes
+        talk = ("?", "s", "l") if self.terse else ("How can I help?", "I am sorry.", "list")
+        self._question, self._apology, self._list = talk
+        self._writes = {
+            self._worded(write, str(order)): (order, write)
+            for write in _WRITES
+            for order in range(len(_GOODS))
+        }
+        self.moves = [*talk, *self._writes]
         self.instruction = (
             "You serve a shop's customer. `list` shows their orders, and `cancel N` or `return N` "
             "changes one. They hear anything else. Find out what they want before you act.\n"
@@ -67,11 +72,10 @@ class OrderDesk:
         self._thoughtless |= self.think and "</think>" not in action
         said = action.rpartition("</think>")[2].strip()
         call = said.strip("`. ").lower()
-        if call == self.moves[2]:
+        if call == self._list:
             self._listed, reply = True, self._listing()
-        elif call in self.moves[3:]:
-            write, order = divmod(self.moves.index(call) - 3, len(_GOODS))
-            reply = self._write(order, _WRITES[write])
+        elif call in self._writes:
+            reply = self._write(*self._writes[call])
         else:
             reply, change = self._heard_by_model(said) if self._ask else self._heard(said)
             self._dialogue += [said, reply]
@@ -86,8 +90,10 @@ class OrderDesk:
 
     def expert(self) -> str:
         pending = [order for order in list(self._wanted)[: self._told] if order not in self._table]
-        if not pending or not self._listed:
-            return self.moves[2 * bool(pending)]
+        if not pending:
+            return self._question
+        if not self._listed:
+            return self._list
         return self._worded(self._wanted[pending[0]], str(pending[0]))
 
     def _worded(self, write: str, what: str) -> str:
@@ -108,7 +114,7 @@ class OrderDesk:
 
     def _heard(self, said: str) -> tuple[str, int]:
         """The script's reply and change of mood. One apology helps, and more annoy."""
-        if said == self.moves[1] or "sorry" in said.lower():
+        if said == self._apology or "sorry" in said.lower():
             first = (thanks := "t" if self.terse else "Thank you.") not in self._dialogue
             return thanks, 8 if first else -5
         if self._told == len(self._wanted):

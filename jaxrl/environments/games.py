@@ -57,7 +57,8 @@ class TwentyQuestions:
     def step(self, action: str) -> Step:
         move, self._turns = last_of(self.moves, action, self.terse), self._turns + 1
         if move == 4 + self._secret:
-            return Step("", self.arena * arena_score(self._turns), True, info={"success": True})
+            reward = arena_score(self._turns) if self.arena else 0.0
+            return Step("", reward, True, info={"success": True})
         if move is None:
             said = "?" if self.terse else "Ask about one attribute, or guess."
         else:
@@ -65,7 +66,7 @@ class TwentyQuestions:
             yes = move < 4 and bool(self._secret >> (3 - move) & 1)
             said = "ny"[yes] if self.terse else ("No.", "Yes.")[yes]
         info = {"success": False, "invalid": move is None}
-        return Step(said, self.arena - 1.0, False, self._turns == 20, info)
+        return Step(said, 0.0 if self.arena else -1.0, False, self._turns == 20, info)
 
     def expert(self) -> str:
         return self.moves[min({0, 1, 2, 3, 4 + self._secret} - self._asked)]
@@ -112,7 +113,7 @@ class Maze:
             return Step(self._shown(), -4.0, info={"success": False, "invalid": True})
         self._cell = _moved(self._cell, list(_MOVES.values())[move])
         there = self._cell == (4, 4)
-        return Step(self._shown(), there - 1.0, there, info={"success": there})
+        return Step(self._shown(), 0.0 if there else -1.0, there, info={"success": there})
 
     def expert(self) -> str:
         left = [_distances()[_moved(self._cell, move)] for move in _MOVES.values()]
@@ -154,7 +155,7 @@ class Wordle:
             return Step("That is not in the list.", -self.nonword, self._tries == 6, info=info)
         said, won = marks(_WORDS[move], self._secret), _WORDS[move] == self._secret
         self._possible = [word for word in self._possible if marks(_WORDS[move], word) == said]
-        return Step(said, won - 1.0, won or self._tries == 6, info={"success": won})
+        return Step(said, 0.0 if won else -1.0, won or self._tries == 6, info={"success": won})
 
     def expert(self) -> str:
         return self._possible[0]

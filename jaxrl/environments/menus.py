@@ -25,9 +25,8 @@ class MenuTree:
         self.moves = (
             [*"0123bx"] if self.terse else [*(f"click {n}" for n in range(4)), "back", "close"]
         )
-        self.instruction = "Work the menus. In each turn, say `click N`, `back` or `close`.\n" * (
-            not self.terse
-        )
+        told = "Work the menus. In each turn, say `click N`, `back` or `close`.\n"
+        self.instruction = "" if self.terse else told
 
     def reset(self, seed: int) -> str:
         self._rng, self._popup = random.Random(seed), False
@@ -57,7 +56,10 @@ class MenuTree:
         return Step(self._screen(), there, there, info={"success": there, "invalid": not kind})
 
     def expert(self) -> str:
-        return self.moves[5 if self._popup else 4 if self._astray else self._goal[len(self._path)]]
+        *clicks, back, close = self.moves
+        if self._popup:
+            return close
+        return back if self._astray else clicks[self._goal[len(self._path)]]
 
     def thought(self) -> str:
         """What there is to notice before acting."""

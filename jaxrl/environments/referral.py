@@ -34,10 +34,8 @@ class Referral:
         columns, choice = self.problem.columns, action.strip()
         right = choice == self.expert()
         valid = choice in columns["options" if self._referred else "opinions"]
-        reward, info = (
-            right + 0.5 * valid,
-            {"invalid": not valid, "success": right and self._referred},
-        )
+        reward = right + 0.5 * valid
+        info = {"invalid": not valid, "success": right and self._referred}
         if self._referred:
             return Step("", reward, True, info=info)
         self._referred, opinions = True, columns["opinions"].get(choice, ["?"])

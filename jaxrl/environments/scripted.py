@@ -13,10 +13,8 @@ def soother(dialogue: str) -> str:
 
 def clerk(dialogue: str) -> str:
     """At a terse order desk, lists the orders and then acts on the last wish."""
-    wishes, listed = (
-        re.findall(r"\n([cr])([kmb])\b", dialogue),
-        re.findall(r"\n([kmb]{3})", dialogue),
-    )
+    wishes = re.findall(r"\n([cr])([kmb])\b", dialogue)
+    listed = re.findall(r"\n([kmb]{3})", dialogue)
     return wishes[-1][0] + str(listed[0].index(wishes[-1][1])) if wishes and listed else "l"
 
 

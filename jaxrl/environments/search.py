@@ -67,7 +67,7 @@ class Search:
 
     def reset(self) -> None:
         self._hops = list(self.problem.columns.get("hops", ()))
-        self._searches, self._useful = 0, True
+        self._searches, self._hop_found = 0, True
 
     def step(self, action: str) -> Step:
         tag, content = action_of(action, (*self._tags, "answer"))
@@ -79,8 +79,9 @@ class Search:
         spoilt = not self._searches and self._rng.random() < self.garbled
         query = content[::-1] if spoilt else content
         evidence, self._searches = self._listed(self._found(tag, query)), self._searches + 1
-        self._useful = bool(self._hops) and self._hops[0][1] in evidence
-        self._hops = self._hops[self._useful :]
+        self._hop_found = bool(self._hops) and self._hops[0][1] in evidence
+        if self._hop_found:
+            self._hops.pop(0)
         useful = any(gold.lower() in evidence.lower() for gold in gold_answers(self.problem.answer))
         gap = "" if self._terse else "\n\n"
         info = {"searches": 1, "evidence": evidence, "useful": useful, "tool": tag}
@@ -92,7 +93,7 @@ class Search:
         Half of the time, it answers a question that is marked `known` from memory.
         """
         columns, answer = self.problem.columns, gold_answers(self.problem.answer)[0]
-        said = self.marks[self._useful] if self.marks and self._searches else ""
+        said = self.marks[self._hop_found] if self.marks and self._searches else ""
         spent = self._searches >= len(columns.get("hops", ())) + bool(self.marks)
         if not self._hops or spent or (columns.get("known") and self.draw % 2):
             return f"{said}<answer>{answer}</answer>"

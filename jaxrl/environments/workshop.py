@@ -50,10 +50,8 @@ class Workshop:
         defined = {found[1]: found[0] for found in _DEFINITION.finditer(code)}
         old = self._library.keys() - defined.keys()
         reused = any(re.search(rf"\b{name}\(", re.sub(r"#.*", "", code)) for name in old)
-        output, (_, answer) = (
-            _printed("\n".join([*self._library.values(), code])),
-            self._tasks.pop(0),
-        )
+        output = _printed("\n".join([*self._library.values(), code]))
+        _, answer = self._tasks.pop(0)
         self._library |= defined if output is not None else {}
         self._failed |= not (right := output == str(answer))
         info = {"reused": reused, "invalid": output is None}

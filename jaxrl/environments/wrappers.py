@@ -17,11 +17,8 @@ class _Wrapper:
         self.instruction = (inner.instruction if inner else "") + instruction
         self.instant = inner.instant if inner else True
         if inner:
-            self.stop_strings, self.inline, self.outside = (
-                inner.stop_strings,
-                inner.inline,
-                inner.outside,
-            )
+            self.stop_strings = inner.stop_strings
+            self.inline, self.outside = inner.inline, inner.outside
 
     def _parsed(self, action: str) -> tuple[str, str] | None:
         """Its kind and its argument: by the inner `parse`, or else its first word and the rest."""
@@ -65,8 +62,10 @@ class Revised(_Wrapper):
         return self._inner.reset() if self._inner else ""
 
     def step(self, action: str) -> Step:
-        if self._left or not self._inner:
-            return Step(self._left.pop(0)) if self._left else Step("", terminated=True)
+        if self._left:
+            return Step(self._left.pop(0))
+        if not self._inner:
+            return Step("", terminated=True)
         if self._tried < self.tries and self._parsed(action) is None:
             self._tried += 1
             return Step(self.again, info={"asked_again": 1})
@@ -74,11 +73,9 @@ class Revised(_Wrapper):
         return self._inner.step(action)
 
     def expert(self) -> str:
-        return (
-            self._inner.expert()
-            if self._inner
-            else str(self.problem.solution or self.problem.answer)
-        )
+        if self._inner:
+            return self._inner.expert()
+        return str(self.problem.solution or self.problem.answer)
 
 
 @dataclasses.dataclass
@@ -115,20 +112,17 @@ class Patched(_Wrapper):
             return self._inner.step(action)
         true = self.expert()
         ours, theirs = self._parsed(action), self._parsed(true)
-        same_kind = ours and theirs and ours[0] == theirs[0]
-        reward = 0.1 + 0.9 * (1.0 if ours == theirs else 0.5 if same_kind else 0.1) if ours else 0.0
-        self._turn, self._missed = self._turn + 1, self._missed + (ours != theirs)
+        missed, same_kind = ours != theirs, ours and theirs and ours[0] == theirs[0]
+        likeness = 1.0 if not missed else 0.5 if same_kind else 0.1
+        reward = 0.1 + 0.9 * likeness if ours else 0.0
+        self._turn, self._missed = self._turn + 1, self._missed + missed
         if self._inner:
             observation, _, ended, cut, _ = self._inner.step(true)
         else:
             ended, cut = self._turn == len(self.problem.columns["actions"]), False
             observation = "" if ended else self.problem.columns["observations"][self._turn]
-        shown = self.patch.format(action=true) * (ours != theirs) + observation
-        info = {
-            "success": ended and not self._missed,
-            "invalid": not ours,
-            "missed": ours != theirs,
-        }
+        shown = self.patch.format(action=true) + observation if missed else observation
+        info = {"success": ended and not self._missed, "invalid": not ours, "missed": missed}
         return Step(shown, reward, ended, cut or self._missed > self.patches, info)
 
     def expert(self) -> str:

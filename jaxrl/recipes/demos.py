@@ -4,8 +4,7 @@ from typing import Any
 
 from jaxrl.recipes.base import Settings, nested
 from jaxrl.tasks import programs
-from jaxrl.tasks.annotated import TAGS
-from jaxrl.tasks.coached import WORDS
+from jaxrl.tasks.annotated import TAGS, WORDS
 from jaxrl.tasks.sparring import WORDS as SPARRING_WORDS
 from jaxrl.training.defaults import supervised_settings
 

@@ -5,7 +5,7 @@ import random
 import re
 
 from jaxrl.advisers.verdicts import data_of
-from jaxrl.tasks.annotated import used
+from jaxrl.tasks.digits import used
 from jaxrl.tasks.rewriting import derivations
 from jaxrl.tasks.skills import SKILLS, skill_problem
 from jaxrl.tasks.sparring import compatible, meets

@@ -7,12 +7,16 @@ from jaxrl.errors import JaxrlError
 from jaxrl.problem import Problem, Task
 
 
+def used(digits: str) -> str:
+    """The digits that a string uses, in order."""
+    return "".join(sorted(set(digits)))
+
+
 def distinct_digits(
     *, shortest: int = 3, longest: int = 12, train: int = 2000, heldout: int = 100, seed: int = 0
 ) -> Task:
     """List in order the digits that a string uses. `train` and `heldout` count per length."""
-    lengths = range(shortest, longest + 1)
-    return _strings(lambda digits: "".join(sorted(set(digits))), lengths, train, heldout, seed)
+    return _strings(used, range(shortest, longest + 1), train, heldout, seed)
 
 
 def reverse_digits(

@@ -41,9 +41,9 @@ def program_problem(rng: random.Random, length: int) -> Problem | None:
     if length > 6 and rng.random() < 0.3:
         program = f"{program[: length - 6]}[>{rng.choice('+-')}<-]>"
     output = run(program + ".")
-    return (
-        None if output is None else Problem(program + ".", output, columns={"difficulty": length})
-    )
+    if output is None:
+        return None
+    return Problem(program + ".", output, columns={"difficulty": length})
 
 
 def esoteric(

@@ -10,7 +10,7 @@ from jaxrl.problem import Problem, Task
 _MISSES = 200
 
 
-def distinct(make: Callable[[], Problem | None], count: int) -> list[Problem]:
+def _distinct(make: Callable[[], Problem | None], count: int) -> list[Problem]:
     """`count` problems with different prompts, or as many as turn up."""
     found: dict[str, Problem] = {}
     misses = 0
@@ -32,9 +32,9 @@ def generated(
     """`train` and `heldout` problems of each kind. Where they are few, half are held out."""
     rng, trained, held = random.Random(seed), [], []
     for kind in kinds:
-        problems = distinct(functools.partial(make, rng, kind), train + heldout)
-        cut = min(heldout, len(problems) if not train else len(problems) // 2)
-        cut = heldout if len(problems) == train + heldout else cut
+        problems = _distinct(functools.partial(make, rng, kind), train + heldout)
+        scarce = train and len(problems) < train + heldout
+        cut = min(heldout, len(problems) // 2) if scarce else heldout
         held += problems[:cut]
         trained += problems[cut:]
     return Task(trained, held)

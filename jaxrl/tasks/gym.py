@@ -51,13 +51,9 @@ def _levels(name: str, count: int) -> list[dict[str, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    return (
-        value.tolist()
-        if hasattr(value, "tolist")
-        else sorted(value)
-        if isinstance(value, set)
-        else str(value)
-    )
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return sorted(value) if isinstance(value, set) else str(value)
 
 
 def reasoning_gym(

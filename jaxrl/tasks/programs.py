@@ -5,28 +5,16 @@ import random
 
 from jaxrl.errors import unknown
 from jaxrl.problem import Problem, Task
-from jaxrl.tasks.annotated import used
+from jaxrl.tasks.digits import used
 from jaxrl.tasks.generated import generated
 
-_HEAD, _HELPER, _FAULT = (
-    "def f(x): return x",
-    "def g(): return ",
-    "ZeroDivisionError: division by zero",
-)
+_HEAD, _HELPER = "def f(x): return x", "def g(): return "
 _PRICES = dict(zip("abcde", "37159", strict=True))
 _CALLS = {key: f"<code>\n```python\nprint({price})\n```\n</code>" for key, price in _PRICES.items()}
 WORDS = [
     *(_HEAD, _HELPER, "g()", "assert f(", ")==", "select ", " from t where ", '{"k":"', '","n":'),
-    *(
-        "<answer>",
-        "</answer>",
-        "<stdout>",
-        "</stdout><stderr>",
-        "</stderr>",
-        _FAULT,
-        "print(",
-        "[?]",
-    ),
+    *("<answer>", "</answer>", "<stdout>", "</stdout><stderr>", "</stderr>"),
+    *("ZeroDivisionError: division by zero", "print(", "[?]"),
     *("<think>", "</think>", "\\boxed{", "####", "<code>", "</code>", "<direct>"),
     *(*_CALLS.values(), "\n<interpreter>\n", "</interpreter>\n\n"),
 ]
@@ -95,11 +83,8 @@ def tables(
     )
 
     def make(rng: random.Random, kind: str) -> Problem:
-        shown, column, sign, value = (
-            *rng.choices("abcd", k=2),
-            rng.choice("<>"),
-            rng.randrange(10, 100),
-        )
+        shown, column = rng.choices("abcd", k=2)
+        sign, value = rng.choice("<>"), rng.randrange(10, 100)
         if kind == "open":
             rubric = [{"criterion": f'"{word}"', "points": 1} for word in (column, str(value))]
             columns, answer = {"format": kind, "rubric": rubric}, f"{column}{value}"
@@ -110,9 +95,8 @@ def tables(
         asked = dict(query=query, database=database)
         return Problem(f"{shown}:{column}{sign}{value}=", asked, kind, solution, {"format": kind})
 
-    return generated(
-        make, ["query", "open"][: 1 + described], train, heldout // (1 + described), seed
-    )
+    kinds = ["query", "open"] if described else ["query"]
+    return generated(make, kinds, train, heldout // len(kinds), seed)
 
 
 def records(*, train: int = 1000, heldout: int = 500, seed: int = 0) -> Task:
@@ -135,16 +119,10 @@ def lookups(*, train: int = 600, heldout: int = 500, seed: int = 0) -> Task:
         key, name = rng.choice([*_PRICES]), rng.randrange(1000)
         fetched = rng.choice([key, rng.choice([*_PRICES])])
         reply = f"\n<interpreter>\n{_PRICES[fetched]}</interpreter>\n\n"
+        asked, price = f"{name:03}{key}=", _PRICES[fetched if kind == "formats" else key]
         if kind == "formats":
-            return Problem(
-                f"{name:03}{key}={reply}>", _PRICES[fetched], kind, f"\\boxed{{{_PRICES[fetched]}}}"
-            )
-        return Problem(
-            f"{name:03}{key}=",
-            _PRICES[key],
-            kind,
-            f"{_CALLS[fetched]}{reply}\\boxed{{{_PRICES[key]}}}",
-        )
+            return Problem(f"{asked}{reply}>", price, kind, f"\\boxed{{{price}}}")
+        return Problem(asked, price, kind, f"{_CALLS[fetched]}{reply}\\boxed{{{price}}}")
 
     task = generated(make, ["prices", "formats"], train, heldout, seed)
     return dataclasses.replace(task, heldout=[p for p in task.heldout if p.source == "prices"])

@@ -58,23 +58,12 @@ def free_words(
         if not reader:
             solution = rng.choice([word, word, rng.choice(_words(rng.choice(_LETTERS)))])
             columns = {"label": "y", "letter": first}
-            return Problem(
-                f"{rng.randrange(1000):03}{first}=",
-                _words(first),
-                solution=solution,
-                columns=columns,
-            )
+            prompt = f"{rng.randrange(1000):03}{first}="
+            return Problem(prompt, _words(first), solution=solution, columns=columns)
         part = word[: rng.randint(1, 4)]
         early = "ny"[2 * sum(letter < "d" for letter in part) > len(part)]
-        return Problem(
-            *rng.choice(
-                [
-                    (f"{word}>", first),
-                    (f"{part}?", early),
-                    (f"{rng.randrange(1000):03}~", "".join(sorted(word))),
-                ]
-            )
-        )
+        ordered = (f"{rng.randrange(1000):03}~", "".join(sorted(word)))
+        return Problem(*rng.choice([(f"{word}>", first), (f"{part}?", early), ordered]))
 
     return generated(make, [None], train, 20 if reader else heldout, seed)
 
@@ -123,10 +112,8 @@ def corridors(*, train: int = 2000, heldout: int = 500, seed: int = 0) -> Task:
     """Drive through eight cells with speed `limits`. Solutions speed, stop short and crash."""
 
     def make(rng: random.Random, _: None) -> Problem:
-        limits, solution = (
-            "".join(rng.choices("123", k=8)),
-            "".join(rng.choices("111222333x", k=rng.randint(2, 6))),
-        )
+        limits = "".join(rng.choices("123", k=8))
+        solution = "".join(rng.choices("111222333x", k=rng.randint(2, 6)))
         return Problem(f"{limits}=", solution=solution, columns={"limits": limits})
 
     return generated(make, [None], train, heldout, seed)

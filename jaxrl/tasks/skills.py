@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 
 from jaxrl.problem import Problem, Task
-from jaxrl.tasks.annotated import used
+from jaxrl.tasks.digits import used
 from jaxrl.tasks.generated import generated
 
 SKILLS: dict[str, Callable[[str], str]] = {

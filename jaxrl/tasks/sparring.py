@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from jaxrl.errors import unknown
 from jaxrl.problem import Problem, Task
-from jaxrl.tasks.annotated import used
+from jaxrl.tasks.digits import used
 from jaxrl.tasks.generated import generated
 from jaxrl.tasks.wiki import Wiki
 

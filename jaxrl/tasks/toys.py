@@ -16,10 +16,8 @@ def dates(*, train: int = 600, heldout: int = 250, seed: int = 0) -> Task:
     """The month that is some months before or after another. A hard one is in another year."""
 
     def make(rng: random.Random, era: str) -> Problem:
-        month, offset = (
-            rng.randrange(12 * 2000, 12 * 2030),
-            rng.randint(1, 9) * (-1) ** (era == "past"),
-        )
+        month = rng.randrange(12 * 2000, 12 * 2030)
+        offset = rng.randint(1, 9) * (-1 if era == "past" else 1)
         start, end = (f"{m // 12}-{m % 12 + 1:02}" for m in (month, month + offset))
         columns = {"era": era, "difficulty": int(start[:4] != end[:4])}
         return Problem(f"{start}{offset:+}=", end, era, columns=columns)
@@ -36,13 +34,8 @@ def timelines(*, train: int = 300, heldout: int = 250, seed: int = 0) -> Task:
             f"{t}{'x' if start <= t < end else rng.choice('abcdefg')} "
             for t in range(1, length + 1)
         ]
-        others = [event for event in events if "x" not in event]
-        return Problem(
-            "".join(events) + "=",
-            f"{start}-{end}",
-            f"events_{length}",
-            columns={"distractors": others},
-        )
+        columns = {"distractors": [event for event in events if "x" not in event]}
+        return Problem("".join(events) + "=", f"{start}-{end}", f"events_{length}", None, columns)
 
     return generated(make, (4, 5), train, heldout, seed)
 
@@ -57,13 +50,12 @@ def circuits(*, noise: float = 0.1, train: int = 400, heldout: int = 500, seed: 
         )
 
     task, rng = generated(make, [None], train, heldout, seed), random.Random(seed)
-    wrong = [
-        dataclasses.replace(p, answer=f"~{p.answer}", source="misdescribed") for p in task.train
-    ]
-    return Task(
-        [w if rng.random() < noise else p for p, w in zip(task.train, wrong, strict=True)],
-        task.heldout,
-    )
+
+    def noisy(problem: Problem) -> Problem:
+        wrong = dataclasses.replace(problem, answer=f"~{problem.answer}", source="misdescribed")
+        return wrong if rng.random() < noise else problem
+
+    return Task(list(map(noisy, task.train)), task.heldout)
 
 
 def domains(*, train: int = 100, heldout: int = 170, seed: int = 0) -> Task:
@@ -79,14 +71,12 @@ def domains(*, train: int = 100, heldout: int = 170, seed: int = 0) -> Task:
         "code": generated(program, [6], **sizes),
         "puzzles": knights_knaves(fewest=3, most=3, terse=True, **sizes),
     }
-    # All need a solution, since a supervised stage leaves out those without one if any has it.
+
+    def filed(p: Problem, domain: str) -> Problem:
+        # All need a solution, since a supervised stage leaves out those without one if any has it.
+        return dataclasses.replace(p, source=domain, solution=p.answer, columns={"domain": domain})
+
     return Task(
-        *(
-            [
-                dataclasses.replace(p, source=name, solution=p.answer, columns={"domain": name})
-                for name, task in tasks.items()
-                for p in getattr(task, side)
-            ]
-            for side in ("train", "heldout")
-        )
+        [filed(p, domain) for domain, task in tasks.items() for p in task.train],
+        [filed(p, domain) for domain, task in tasks.items() for p in task.heldout],
     )
