@@ -18,18 +18,21 @@ def completion(text, finish="stop"):
 
 
 @contextlib.contextmanager
-def serving(respond):
+def serving(respond, refuses=None):
     """A mock on loopback. `respond(question, times asked)` gives a status, a body and headers."""
     heard, counts = [], collections.Counter()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            question = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][
-                -1
-            ]["content"]
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            question = request["messages"][-1]["content"]
             counts[question] += 1
             heard.append((question, self.headers, time.monotonic()))
-            status, body, *headers = respond(question, counts[question])
+            if refuses in request:
+                status, body, headers = 400, {"error": {"param": refuses}}, []
+            else:
+                assert request.keys() & {"max_tokens", "max_completion_tokens"}
+                status, body, *headers = respond(question, counts[question])
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
             with contextlib.suppress(OSError):
                 self.send_response(status)

@@ -47,6 +47,9 @@ def test_a_reply_that_is_slow_empty_or_cut_is_a_fault_and_is_not_kept():
     replies = {
         "no text": (200, completion(" ")),
         "cut off": (200, completion("Verd", "length")),
+        "filter": (200, completion("YES", "content_filter")),
+        "than a chat": (200, completion("YES") | {"usage": {"total_tokens": "many"}}),
+        "a chat completion": (200, {"choices": {}}),
         "other than a chat completion": (200, {"choices": []}),
         "something other": (200, b'{"choices": [{"mess'),
         "APIConnectionError": (200, b"{", ("Content-Length", "99")),
@@ -63,6 +66,17 @@ def test_a_reply_that_is_slow_empty_or_cut_is_a_fault_and_is_not_kept():
             assert isinstance(answer, jaxrl.Unscorable) and cause in str(answer)
         remote.ask(["no text"], 9)
     assert len(heard) == len(causes) + 1
+
+
+def test_a_server_that_refuses_max_tokens_gets_its_successor():
+    def respond(question, times):
+        return 200, {"choices": completion(question)["choices"]}
+
+    with serving(respond, refuses="max_tokens") as (url, heard):
+        assert Remote(url, concurrency=1).ask(["a", "b"], 9) == [Reply("a", 0), Reply("b", 0)]
+    assert [question for question, *_ in heard] == ["a", "a", "b"]
+    with serving(respond, refuses="temperature") as (url, heard):
+        assert "BadRequestError" in str(*Remote(url).ask(["a"], 9)) and len(heard) == 1
 
 
 def test_concurrency_is_bounded():
@@ -86,6 +100,7 @@ def test_concurrency_is_bounded():
 def test_only_the_named_key_is_sent_and_it_is_never_shown(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "another-secret")
     monkeypatch.setenv("OPENAI_ORG_ID", "secret-account")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: Bearer secret\nX-Gate: secret")
     monkeypatch.setenv("JUDGE_KEY", "the-key")
     with serving(lambda *_: (401, {"error": "the-key is wrong"})) as (url, heard):
         Remote(url).ask(["a"], 9)

@@ -16,6 +16,7 @@ from jaxrl.errors import JaxrlError, Unscorable
 
 FORMAT_VERSION = 1
 SETTINGS = dict(name="", key_variable="", concurrency=16, timeout=120.0, retries=4)
+_CUT_SHORT = {"length": "was cut off", "content_filter": "its filter had cut"}
 
 
 def is_url(path: str) -> bool:
@@ -52,10 +53,17 @@ class Replies:
                     file.write("\n" + json.dumps(entry))
 
 
+def _ambient_headers() -> list[str]:
+    """The names of those that the library takes from the environment, apart from the key's."""
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    names = (line.partition(":")[0].strip() for line in lines if ":" in line)
+    return [name for name in names if name.lower() != "authorization"]
+
+
 class Remote:
     """It sends a key only if `key_variable` names the environment variable that holds it.
 
-    Rate limits, server errors and time-outs are tried again, after any `Retry-After`.
+    Rate limits, server errors and time-outs are tried again, after a `Retry-After` that is short.
     """
 
     def __init__(
@@ -78,10 +86,17 @@ class Remote:
         if key_variable and not os.environ.get(key_variable):
             raise JaxrlError(f"The key for {url} should be in ${key_variable}, which is not set.")
         self._url, self._name, self._replies = url, name, replies or Replies(None, 0)
-        self._key, self._failure = os.environ.get(key_variable, ""), openai.OpenAIError
-        # Given neither, the library would send OPENAI_API_KEY and the account to any server.
+        self._key, self._openai = os.environ.get(key_variable, ""), openai
+        self._limit_name = "max_tokens"
+        # By default, the library sends any server the key, account and headers meant for OpenAI.
+        key = self._key or "none"
+        headers: dict[str, Any] = dict.fromkeys(_ambient_headers(), openai.Omit())
         self._client = openai.OpenAI(
-            base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=retries
+            base_url=url,
+            api_key=key,
+            default_headers=headers | {"Authorization": f"Bearer {key}"},
+            timeout=timeout,
+            max_retries=retries,
         )
         self._client.organization = self._client.project = None
         self._threads = concurrent.futures.ThreadPoolExecutor(concurrency, "jaxrl-server")
@@ -96,23 +111,37 @@ class Remote:
         found = dict(zip(distinct, self._threads.map(self._answer, distinct), strict=True))
         return [found[body] for body in bodies]
 
+    def _completion(self, body: str) -> Any:
+        """Many servers know only `max_tokens`, and some models only its successor."""
+        create, fields = self._client.chat.completions.create, json.loads(body)
+        name, limit = self._limit_name, fields.pop("max_tokens")
+        try:
+            return create(**fields, **{name: limit})
+        except self._openai.BadRequestError as error:
+            if not error.param == name == "max_tokens":
+                raise
+        self._limit_name = "max_completion_tokens"
+        return create(**fields, max_completion_tokens=limit)
+
     def _answer(self, body: str) -> Answer:
         request = hashlib.sha256(body.encode()).hexdigest()
         if known := self._replies.get(request):
             return known
         try:
-            response = self._client.chat.completions.create(**json.loads(body))
+            response = self._completion(body)
             text, finish = response.choices[0].message.content, response.choices[0].finish_reason
-        except self._failure as error:
+            tokens = int(getattr(response.usage, "total_tokens", 0) or 0)
+            cut = _CUT_SHORT.get(finish)
+        except self._openai.OpenAIError as error:
             cause = str(error).replace(self._key or "\0", "[key]")[:200]
             return Unscorable(f"{self._url} failed with {type(error).__name__}: {cause}")
-        except (AttributeError, IndexError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             return Unscorable(f"{self._url} sent something other than a chat completion")
-        if finish == "length":
-            return Unscorable(f"{self._url} sent a reply that was cut off")
+        if cut:
+            return Unscorable(f"{self._url} sent a reply that {cut}")
         if not (isinstance(text, str) and text.strip()):
             return Unscorable(f"{self._url} sent no text")
-        reply = Reply(text, int(getattr(getattr(response, "usage", None), "total_tokens", 0) or 0))
+        reply = Reply(text, tokens)
         self._replies.add(request, reply)
         return reply
 
