@@ -280,6 +280,29 @@ def test_a_mixed_batch_scores_as_its_sources_do_apart():
     ].extras
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("reward_model", [2, 1]), ("by_format", [1, 0.3935]), ("label_or_vote", [1, 1])],
+)
+def test_an_inner_verifier_has_the_models_and_its_fault_costs_one_row(monkeypatch, name, expected):
+    def scores(model, problems, replies):
+        return [{"ab": 2, "?": 0}.get(reply, 1) for reply in replies]
+
+    monkeypatch.setattr("jaxrl.rewards.learned.scores", scores)
+    judge = adviser_of(lambda question: "unsure" if '"bad"' in question else "YES", {})
+    episodes = group_of(["bad", "ab"]) + group_of(["c"], group=1, format="open")
+    reward = dict(name=name, verifier="llm_judge")
+    broken, *others = verdicts(reward, episodes, models={"judge": judge, "reward": None})
+    assert "cannot be read" in broken.fault and all(verdict.correct for verdict in others)
+    near([verdict.reward for verdict in others], expected)
+
+
+def test_an_inner_verifier_is_right_at_the_runs_threshold():
+    config = tiny_config(reward=dict(name="valued", verifier="likeness"), eval__correct_at=0.5)
+    make_panel(resolve(config), None, {}).grade(episodes := group_of(["abcx", "axyz"], "abcd"))
+    assert [episode.verdict.correct for episode in episodes] == [True, False]
+
+
 def test_a_schedule_inside_another_reward_fixes_the_runs_length():
     def paced(inner):
         config = resolve(tiny_config(reward=dict(name="by_source", verifiers=dict(a=inner))))

@@ -1,11 +1,10 @@
 """The tasks and rewards that the curriculum papers bring."""
 
-import dataclasses
-
 import pytest
+from grading import group_of, verdicts
 
 import jaxrl
-from jaxrl.rewards import REWARDS, blends, circuits, graded
+from jaxrl.rewards import circuits, graded
 from jaxrl.tasks import TASKS, composition, esoteric, mazes
 
 GENERATED = list(TASKS)[list(TASKS).index("composition") :]
@@ -103,21 +102,17 @@ def test_equivalence_tries_every_input():
 
 
 def test_annealed_rewards():
-    problem = jaxrl.Problem("?", "ab", columns={"subgoals": ["a", "b", "c"]})
-    found = blends.structure_first("<think></think><answer>x</answer>", problem, 0.25)
-    assert found["reward"] == pytest.approx(0.8536, abs=1e-4)
-    assert [blends.subgoal_bonus(text, problem, 0)["reward"] for text in ("ab", "ba", "cb")] == [
-        2,
-        0.5,
-        0,
-    ]
-    assert blends.subgoal_bonus("ab", problem, 0.5)["reward"] == 1
+    def at(step, name, texts):
+        episodes = group_of(texts, "ab", subgoals=["a", "b", "c"])
+        return [verdict.reward for verdict in verdicts(name, episodes, step=step)]
+
+    tagged = ["<think></think><answer>x</answer>"]
+    assert at(26, "structure_first", tagged) == pytest.approx([0.8536], abs=1e-4)
+    assert at(1, "subgoal_bonus", ["ab", "ba", "cb"]) == [2, 0.5, 0]
+    assert at(51, "subgoal_bonus", ["ab"]) == [1]
 
 
 def test_unlabelled_rows_never_see_their_answer():
-    known = jaxrl.Problem("?", "a")
-    hidden = dataclasses.replace(known, columns={"labelled": "False"})
-    found = REWARDS["label_or_vote"](
-        list("abbabbab"), [known] * 3 + [hidden] * 5, [0, 0, 0, 1, 1, 1, 2, 2]
-    )
-    assert [x["reward"] for x in found] == [1, 0, 0, 0, 1, 1, 0, 0]
+    episodes = group_of("abb", "a") + group_of("abb", "a", 1, labelled="False")
+    episodes += group_of("ab", "a", 2, labelled="False")
+    assert [v.reward for v in verdicts("label_or_vote", episodes)] == [1, 0, 0, 0, 1, 1, 0, 0]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl.episode import Episode
 from jaxrl.pieces import piece
 from jaxrl.rewards.bleu import bleu_of
-from jaxrl.rewards.routes import apart, by_group
+from jaxrl.rewards.routes import by_group, by_key
 from jaxrl.rewards.structured import token_f1
 from jaxrl.rewards.text import accepted, given_answer
 
@@ -44,7 +44,7 @@ def _across_wordings(episodes: Sequence[Episode], results: Any) -> list[Any]:
 
         return by_group(every, of_group)
 
-    return apart(episodes, lambda episode: episode.prompt.index, of_problem)
+    return by_key(episodes, lambda episode: episode.prompt.index, of_problem)
 
 
 @piece(min_group=2, coupled=True)

@@ -28,7 +28,10 @@ _MOST_AWAITED = 64
 
 
 class Moment(NamedTuple):
-    """Where the run is when it grades, and what it has to offer. Only training keeps `notes`."""
+    """Where the run is when it grades, and what it has to offer. Only training keeps `notes`.
+
+    `correct_at` is that of the reward that is called, for any verifier that it hands episodes to.
+    """
 
     step: int = 0
     steps: int = 0
@@ -37,6 +40,7 @@ class Moment(NamedTuple):
     models: Any = None
     tokenizer: Any = None
     notes: Any = None
+    correct_at: float = 1.0
 
 
 class Grader:
@@ -113,6 +117,7 @@ class Grader:
         return max(workers_for(answer) for answer in answers)
 
     def _together(self, episodes: Sequence[Episode], moment: Moment) -> Any:
+        moment = moment._replace(correct_at=self._correct_at)
         groups, problems = [e.group for e in episodes], [e.prompt.problem for e in episodes]
         own = dict(
             groups=groups, problems=problems, episodes=episodes, moment=moment, **moment._asdict()

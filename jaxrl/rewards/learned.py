@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from jaxrl.episode import Episode, Verdict
 from jaxrl.errors import JaxrlError
 from jaxrl.models.stored import Companion, Companions
 from jaxrl.pieces import piece
 from jaxrl.problem import Problem
-from jaxrl.rewards.blends import Result, texts_of, verdict_of
 from jaxrl.rewards.graded import box_overlap
+from jaxrl.rewards.grader import Moment
+from jaxrl.rewards.routes import by_key, repriced, verdicts_of, where_answered
 
 _NO_RESPONSE = "(no response)"
 
@@ -33,8 +35,8 @@ def response_of(completion: str, after: str, strict: bool) -> str:
 
 @piece(models=("reward",))
 def reward_model(
-    completions: Sequence[Any],
-    problems: Sequence[Problem],
+    episodes: Sequence[Episode],
+    moment: Moment,
     models: Companions,
     *,
     after: str = "",
@@ -42,25 +44,27 @@ def reward_model(
     chance: bool = False,
     shift: float = 0.0,
     verifier: Any = None,
-) -> list[Result]:
+) -> list[Any]:
     """The model's score. The `verifier`, unless it is false, decides only accuracy.
 
     Given a delimiter, the model sees what comes `after` it. If `strict`, that is a null response
     for a completion without one. As a `chance`, it is the sigmoid of the score plus `shift`.
     """
-    texts = texts_of(completions)
-    found = scores(models["reward"], problems, [response_of(t, after, strict) for t in texts])
+    problems = [episode.prompt.problem for episode in episodes]
+    responses = [response_of(episode.text, after, strict) for episode in episodes]
+    found = scores(models["reward"], problems, responses)
+    verdicts = [Verdict()] * len(episodes)
+    if verifier is not False:
+        verdicts = where_answered(episodes, moment, verifier=verifier)
 
-    def result(text: str, problem: Problem, score: float) -> Result:
-        checked = problem.answer is not None and verifier is not False
-        right = checked and verdict_of(verifier, text, problem).correct
-        return {
-            "reward": expit(score + shift) if chance and score is not None else score,
-            "correct": right,
-            **({"delimited": after in text} if after else {}),
-        }
+    def result(episode: Episode, verdict: Verdict, score: float | None) -> Any:
+        if verdict.fault:
+            return verdict
+        reward = expit(score + shift) if chance and score is not None else score
+        logged = {"delimited": after in episode.text} if after else {}
+        return {"reward": reward, "correct": verdict.correct} | logged
 
-    return list(map(result, texts, problems, found))
+    return list(map(result, episodes, verdicts, found))
 
 
 def over_reference(score: float, reference: float, slope: float) -> float:
@@ -69,35 +73,39 @@ def over_reference(score: float, reference: float, slope: float) -> float:
 
 @piece(models=("reward",), needs=("format",))
 def by_format(
-    completions: Sequence[Any],
-    problems: Sequence[Problem],
+    episodes: Sequence[Episode],
+    moment: Moment,
     models: Companions,
     *,
     verifier: Any = None,
     slope: float = 0.5,
-) -> list[Result]:
+) -> list[Any]:
     """VLAA: a "box" earns its overlap, and an "open" answer its score's lead over the reference's.
 
     Every other `format` goes to the verifier.
     """
-    texts, formats = texts_of(completions), [p.columns.get("format") for p in problems]
-    rows = [row for row, name in enumerate(formats) if name == "open"]
-    asked = [problems[row] for row in rows]
-    replies = [*(texts[row] for row in rows), *(str(problem.answer) for problem in asked)]
-    found = scores(models["reward"], asked * 2, replies)
-    pairs = dict(zip(rows, zip(found, found[len(rows) :], strict=False), strict=True))
 
-    def result(row: int) -> Any:
-        if formats[row] == "box":
-            overlap = box_overlap(texts[row], problems[row].answer)
-            return {"reward": overlap, "correct": overlap >= 0.5}
-        verdict = verdict_of(verifier, texts[row], problems[row])
-        if row not in pairs:
-            return {"reward": verdict.reward, "correct": verdict.correct}
-        lead = None if None in pairs[row] else over_reference(*pairs[row], slope)
-        return {"reward": lead, "correct": verdict.correct, "open": lead}
+    def opened(rows: list[Episode]) -> list[Any]:
+        problems = [episode.prompt.problem for episode in rows]
+        replies = [episode.text for episode in rows] + [str(p.answer) for p in problems]
+        found = scores(models["reward"], problems * 2, replies)
 
-    return list(map(result, range(len(texts))))
+        def result(verdict: Verdict, own: Any, reference: Any) -> Any:
+            lead = None if None in (own, reference) else over_reference(own, reference, slope)
+            fields = {"reward": lead, "correct": verdict.correct, "open": lead}
+            return verdict if verdict.fault else fields
+
+        return list(map(result, verdicts_of(verifier, rows, moment), found, found[len(rows) :]))
+
+    def results(name: Any, rows: list[Episode]) -> list[Any]:
+        if name == "open":
+            return opened(rows)
+        if name == "box":
+            overlaps = (box_overlap(e.text, e.prompt.problem.answer) for e in rows)
+            return [{"reward": overlap, "correct": overlap >= 0.5} for overlap in overlaps]
+        return repriced(verifier, rows, moment, lambda _, v: Verdict(v.reward, v.correct))
+
+    return by_key(episodes, lambda e: str(e.prompt.problem.columns.get("format")), results)
 
 
 def label_gap(chances: np.ndarray, true: int) -> float:
@@ -107,12 +115,8 @@ def label_gap(chances: np.ndarray, true: int) -> float:
 
 @piece(models=("classifier",), needs=("examples",))
 def prompt_gap(
-    completions: Sequence[Any],
-    problems: Sequence[Problem],
-    models: Companions,
-    *,
-    template: str = "{text} {completion}",
-) -> list[Result]:
+    episodes: Sequence[Episode], models: Companions, *, template: str = "{text} {completion}"
+) -> list[Any]:
     """RLPrompt: the completion prompts a frozen model to label the problem's `examples`.
 
     It earns the mean gap between the true label's probability and the best other's. The labels are
@@ -120,7 +124,8 @@ def prompt_gap(
     """
     model, pairs, layouts = models["classifier"], [], []
     tokenizer = model.folder.tokenizer
-    for completion, problem in zip(texts_of(completions), problems, strict=True):
+    for episode in episodes:
+        completion, problem = episode.text, episode.prompt.problem
         examples = problem.columns["examples"]
         if len(labels := sorted({example["label"] for example in examples})) < 2:
             raise JaxrlError(f"the examples of {problem.origin or 'a problem'} have only one label")
@@ -132,7 +137,7 @@ def prompt_gap(
             pairs += [(asked, tokenizer.encode(label)) for label in labels]
     found = iter(logp.sum() for logp in model.reader.completions(pairs))
 
-    def result(count: int, truths: list[int]) -> Result:
+    def result(count: int, truths: list[int]) -> dict[str, float]:
         logp = np.array([[next(found) for _ in range(count)] for _ in truths])
         chances = np.exp(logp - np.logaddexp.reduce(logp, axis=-1, keepdims=True))
         gaps = np.array(list(map(label_gap, chances, truths)))

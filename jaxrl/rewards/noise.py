@@ -3,8 +3,19 @@
 import random
 from typing import Any
 
+from jaxrl.episode import Episode, Prompt, Verdict
+from jaxrl.errors import Unscorable
 from jaxrl.problem import Problem
-from jaxrl.rewards.blends import Result, verdict_of
+from jaxrl.rewards.grader import Moment
+from jaxrl.rewards.routes import verdicts_of
+
+
+def _verdict(verifier: Any, completion: str, problem: Problem) -> Verdict:
+    episode = Episode(Prompt(problem, [], 0), 0, [], completion)
+    (verdict,) = verdicts_of(verifier, [episode], Moment())
+    if verdict.fault:
+        raise Unscorable(verdict.fault.partition(": ")[2])
+    return verdict
 
 
 def _chance(purpose: str, completion: str, problem: Problem) -> float:
@@ -19,9 +30,9 @@ def noisy(
     verifier: Any = None,
     false_accepts: float = 0.1,
     false_rejects: float = 0.2,
-) -> Result:
+) -> dict[str, float] | None:
     """1 or 0, flipped at these rates, for studying noise. Accuracy stays the verifier's."""
-    if (verdict := verdict_of(verifier, completion, problem)).reward is None:
+    if (verdict := _verdict(verifier, completion, problem)).reward is None:
         return None
     flipped = _chance("flip", completion, problem) < (false_accepts, false_rejects)[verdict.correct]
     return {"reward": verdict.correct != flipped, "correct": verdict.correct}
@@ -34,13 +45,13 @@ def appealed(
     verifier: Any = None,
     judge: Any = None,
     share: float = 0.25,
-) -> Result:
+) -> dict[str, float] | None:
     """The verifier's reward. A better one, the `judge`, reviews this share of its rejections.
 
     The extra "overturned" adds up to an estimate of how many of all rejections were false.
     """
-    if (verdict := verdict_of(verifier, completion, problem)).reward is None:
+    if (verdict := _verdict(verifier, completion, problem)).reward is None:
         return None
     heard = verdict.reward <= 0 and _chance("appeal", completion, problem) < share
-    overturned = 1 / share if heard and verdict_of(judge, completion, problem).correct else 0.0
+    overturned = 1 / share if heard and _verdict(judge, completion, problem).correct else 0.0
     return {"reward": verdict.reward, "correct": verdict.correct, "overturned": overturned}

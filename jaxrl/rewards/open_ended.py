@@ -10,7 +10,7 @@ from jaxrl.errors import Unscorable, excerpt
 from jaxrl.pieces import piece
 from jaxrl.problem import Problem
 from jaxrl.rewards.grader import Moment
-from jaxrl.rewards.routes import verdicts_of
+from jaxrl.rewards.routes import repriced
 
 _STYLES: dict[str, Callable[[str], int]] = {
     "words": lambda text: len(text.split()),
@@ -79,18 +79,13 @@ def mode_choice(
         chosen = text.startswith(f"<{columns.get('mode')}>")
         code = text.partition("</code>")[0] if text.startswith("<code>") else ""
         values = Counter(map(str, columns.get("values") or ()))
-        kept = (values & Counter(re.findall(r"-?\d+(?:\.\d+)?", code))).total() / max(
-            values.total(), 1
-        )
-        reward = (
-            verdict.correct
-            + choice_weight * chosen * (1 + verdict.correct) / 2
-            + values_weight * kept
-        )
-        fields = {"reward": reward, "correct": verdict.correct, "mode": chosen, "values": kept}
-        return verdict if verdict.reward is None else fields
+        written = Counter(re.findall(r"-?\d+(?:\.\d+)?", code))
+        kept = (values & written).total() / max(values.total(), 1)
+        choice = chosen * (1 + verdict.correct) / 2
+        reward = verdict.correct + choice_weight * choice + values_weight * kept
+        return {"reward": reward, "correct": verdict.correct, "mode": chosen, "values": kept}
 
-    return list(map(result, episodes, verdicts_of(verifier, episodes, moment)))
+    return repriced(verifier, episodes, moment, result)
 
 
 def _words(text: str) -> set[str]:

@@ -11,7 +11,7 @@ from jaxrl.errors import unknown
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
 from jaxrl.rewards.grader import Grader, Moment
-from jaxrl.rewards.routes import apart, verdicts_of, verifier_of, within
+from jaxrl.rewards.routes import by_key, verdicts_of, verifier_of, within
 from jaxrl.rewards.steps import places_of
 
 SETTINGS = dict(weight=1.0, final=1.0, sources="", needs="", required=False, floor=0.0)
@@ -38,7 +38,7 @@ class Component:
 
     def verdicts(self, episodes: Sequence[Episode], moment: Moment) -> list[Verdict]:
         names = {name.strip() for name in self.sources.split(",")}
-        return apart(
+        return by_key(
             episodes,
             lambda episode: not self.sources or episode.prompt.problem.source in names,
             lambda own, rows: (
@@ -96,7 +96,7 @@ class Panel:
             spec = rows[0].prompt.reward
             return verdicts_of(spec, rows, moment) if spec else self._verdicts(rows, moment)
 
-        found = apart(episodes, lambda episode: repr(episode.prompt.reward), verdicts)
+        found = by_key(episodes, lambda episode: repr(episode.prompt.reward), verdicts)
         for episode, verdict in zip(episodes, found, strict=True):
             episode.verdict = self._on_tokens(episode, verdict) if verdict.marks else verdict
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxrl.episode import Episode, Verdict
 from jaxrl.rewards.grader import Moment
-from jaxrl.rewards.routes import verdicts_of
+from jaxrl.rewards.routes import repriced
 
 _TAG = re.compile("</?(?:Parallel|Path|Summary)>")
 _SECTIONS = re.compile("(<Parallel>(<Path></Path>){2,}</Parallel><Summary></Summary>)+")
@@ -39,8 +39,6 @@ def parallel_bonus(
     """
 
     def priced(episode: Episode, verdict: Verdict) -> Verdict:
-        if verdict.reward is None:
-            return verdict
         form, place = form_of(episode.text), episode.text.find("<Parallel>")
         reward = alternating(verdict.correct, form, max(moment.step, 1), cycle, plain)
         if moment.progress < required_until:
@@ -49,4 +47,4 @@ def parallel_bonus(
         extras |= {"parallel_at": place / len(episode.text)} if form else {}
         return dataclasses.replace(verdict, reward=reward, extras=verdict.extras | extras)
 
-    return list(map(priced, episodes, verdicts_of(verifier, episodes, moment)))
+    return repriced(verifier, episodes, moment, priced)

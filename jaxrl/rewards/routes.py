@@ -13,7 +13,7 @@ from jaxrl.rewards.grader import Grader, Moment
 from jaxrl.rewards.text import marked_answer
 
 
-def apart(
+def by_key(
     episodes: Sequence[Episode],
     key: Callable[[Episode], Hashable],
     results: Callable[[Any, list[Episode]], Sequence[Any]],
@@ -29,20 +29,31 @@ def apart(
 def by_group(
     episodes: Sequence[Episode], results: Callable[[list[Episode]], Sequence[Any]]
 ) -> list[Any]:
-    return apart(episodes, lambda episode: episode.group, lambda _, group: results(group))
+    return by_key(episodes, lambda episode: episode.group, lambda _, group: results(group))
 
 
-def _grader_of(verifier: Any) -> Grader:
+def _grader_of(verifier: Any, correct_at: float = 1.0) -> Grader:
     """From a piece, a name, a function, or None for the default."""
     # Imported late, because the library lists this module's rewards too.
     from jaxrl.rewards import REWARDS
 
     spec = verifier if isinstance(verifier, Mapping) else {"name": verifier or "auto"}
-    return Grader(pieces.build(spec, REWARDS))
+    return Grader(pieces.build(spec, REWARDS), correct_at)
 
 
 def verdicts_of(verifier: Any, episodes: Sequence[Episode], moment: Moment) -> list[Verdict]:
-    return _grader_of(verifier).verdicts(episodes, moment)
+    return _grader_of(verifier, moment.correct_at).verdicts(episodes, moment)
+
+
+def repriced(
+    verifier: Any,
+    episodes: Sequence[Episode],
+    moment: Moment,
+    result: Callable[[Episode, Any], Any],
+) -> list[Any]:
+    """The `result` of each episode and its verdict. One that the verifier cannot score stays so."""
+    pairs = zip(episodes, verdicts_of(verifier, episodes, moment), strict=True)
+    return [verdict if verdict.reward is None else result(e, verdict) for e, verdict in pairs]
 
 
 def within(*graders: Grader) -> list[Grader]:
@@ -87,7 +98,7 @@ def by_source(
             for v in verdicts_of(otherwise if key is None else verifiers[key], rows, moment)
         ]
 
-    return apart(
+    return by_key(
         episodes, lambda e: verifier_of(e.prompt.problem, verifiers, column, otherwise), named
     )
 
@@ -96,7 +107,7 @@ def where_answered(
     episodes: Sequence[Episode], moment: Moment, *, verifier: Any = None
 ) -> list[Verdict]:
     """The verifier, or 0 for a problem with no answer: for methods that learn without one."""
-    return apart(
+    return by_key(
         episodes,
         lambda episode: episode.prompt.problem.answer is not None,
         lambda known, rows: (
