@@ -1,7 +1,5 @@
 """Rewards for search agents, on short answers as Search-R1 compares them."""
 
-import collections
-import json
 import re
 import string
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ from jaxrl.advisers import Reply, adviser_of, verdicts
 from jaxrl.episode import Episode, Finish
 from jaxrl.errors import Unscorable, unknown
 from jaxrl.problem import gold_answers, text_of
+from jaxrl.rewards.text import token_f1
 
 Fields = dict[str, Any]
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -26,8 +25,7 @@ def exact(given: str, true: str) -> float:
 
 
 def f1(given: str, true: str) -> float:
-    ours, theirs = (collections.Counter(_words(text)) for text in (given, true))
-    return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)
+    return token_f1(_words(given), _words(true))
 
 
 def spans(given: str, true: str) -> float:
@@ -162,10 +160,8 @@ def _answered(model: Any, models: Any, asked: Sequence[tuple[Episode, Sequence[s
     def question(episode: Episode, evidence: Sequence[str]) -> str:
         problem = episode.prompt.problem
         text = problem.columns.get("question") or text_of(problem.prompt)
-        data = json.dumps({"evidence": list(evidence), "question": text}, ensure_ascii=False)
-        return "Answer the question in a few words, and write nothing else.\n" + data.replace(
-            "<", "\\u003c"
-        )
+        data = verdicts.data_line({"evidence": list(evidence), "question": text})
+        return f"Answer the question in a few words, and write nothing else.\n{data}"
 
     replies = adviser_of(model, models).ask([question(*pair) for pair in asked], 64)
     return [

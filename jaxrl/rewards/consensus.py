@@ -12,8 +12,7 @@ from jaxrl.episode import Episode
 from jaxrl.pieces import piece
 from jaxrl.rewards.bleu import bleu_of
 from jaxrl.rewards.routes import by_group, by_key
-from jaxrl.rewards.structured import token_f1
-from jaxrl.rewards.text import accepted, given_answer
+from jaxrl.rewards.text import accepted, given_answer, token_f1
 
 
 def _label(group: Sequence[Episode]) -> str | None:

@@ -57,10 +57,8 @@ def near_answer(
     episodes: Sequence[Episode], models: Any = None, *, model: Any = "encoder", least: float = 0.8
 ) -> np.ndarray:
     """1 if the cosine between the final answer and the true one is at `least` this."""
-    given, true = (
-        [given_answer(e.text) for e in episodes],
-        [str(e.prompt.problem.answer) for e in episodes],
-    )
+    given = [given_answer(episode.text) for episode in episodes]
+    true = [str(episode.prompt.problem.answer) for episode in episodes]
     return cosines(model, models, given, true).diagonal() >= least
 
 

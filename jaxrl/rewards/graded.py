@@ -119,10 +119,8 @@ def box_overlap(completion: str, answer: Any) -> float:
 
 def tightening_iou(completion: str, answer: Any, progress: float = 1.0) -> dict[str, float]:
     """V-Triune: the overlap of two boxes, if it passes a threshold that rises early in the run."""
-    overlap, least = (
-        box_overlap(completion, answer),
-        0.85 if progress <= 0.1 else 0.95 if progress <= 0.25 else 0.99,
-    )
+    overlap = box_overlap(completion, answer)
+    least = 0.85 if progress <= 0.1 else 0.95 if progress <= 0.25 else 0.99
     return {
         "reward": overlap * (overlap >= least),
         "correct": overlap >= 0.99,
@@ -157,8 +155,10 @@ def picks_best(scores: Sequence[float], answer: Any, replies: int) -> bool:
     """The answer is the best reply's place from 1 or, for one reply alone, its score."""
     if not str(answer).strip().isdecimal():
         raise JaxrlError(f"the answer {excerpt(answer)} is not the number of the best reply")
-    if len(scores) != replies or replies == 1:
-        return list(scores) == [int(answer)] and replies == 1
+    if len(scores) != replies:
+        return False
+    if replies == 1:
+        return bool(scores[0] == int(answer))
     return [n for n, score in enumerate(scores, 1) if score == max(scores)] == [int(answer)]
 
 

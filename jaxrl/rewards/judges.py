@@ -12,9 +12,9 @@ from jaxrl.advisers.verdicts import (
     YES_OR_NO,
     Form,
     Models,
+    data_line,
     judgements,
     judgements_by_row,
-    question_for,
     result_of,
     scale,
     shown,
@@ -67,7 +67,7 @@ def judge_chance(
             return template.format(
                 prompt=text_of(episode.prompt.problem.prompt), completion=episode.text
             )
-        line = question_for("", shown(episode, reference), YES_OR_NO)[0].partition("\n")[2]
+        line = data_line(shown(episode, reference))
         return [{"role": "user", "content": f"{line}\n{task} Say {' or '.join(choices[::-1])}."}]
 
     pairs = list(itertools.product(map(question, episodes), choices))
@@ -125,10 +125,10 @@ def rule_or_judge(
     """
 
     def items(episode: Episode, verdict: Verdict) -> list[dict[str, Any]]:
-        asked = verdict.reward is not None and bool(judge_weight or not verdict.correct)
-        return [
-            {"reply": given_answer(episode.text), "reference": str(episode.prompt.problem.answer)}
-        ] * asked
+        if verdict.reward is None or (verdict.correct and not judge_weight):
+            return []
+        reference = str(episode.prompt.problem.answer)
+        return [{"reply": given_answer(episode.text), "reference": reference}]
 
     def result(verdict: Verdict, judged: Any) -> Any:
         def fields(said: list[float]) -> dict[str, Any]:
@@ -139,10 +139,8 @@ def rule_or_judge(
 
         return verdict if verdict.reward is None else result_of(judged, fields)
 
-    verdicts, task = (
-        verdicts_of(verifier, episodes, moment),
-        "Do the reply and the reference mean the same?",
-    )
+    verdicts = verdicts_of(verifier, episodes, moment)
+    task = "Do the reply and the reference mean the same?"
     found = judgements_by_row(
         judge, moment.models, task, list(map(items, episodes, verdicts)), YES_OR_NO
     )

@@ -22,9 +22,8 @@ def target_logprobs(model: Companion, pairs: Sequence[tuple[Question, str]]) -> 
             before = tokenizer.encode_prompt("") + tokenizer.encode(context, literal=True)
         else:
             before = tokenizer.encode_prompt(tokenizer.usable(context))
-        return tuple(before or tokenizer.stop_ids[:1]), tuple(
-            tokenizer.encode(target, literal=True)
-        )
+        after = tokenizer.encode(target, literal=True)
+        return tuple(before or tokenizer.stop_ids[:1]), tuple(after)
 
     asked = [ids(*pair) for pair in pairs]
     distinct: list[Any] = list(dict.fromkeys(asked))

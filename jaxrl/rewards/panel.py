@@ -11,10 +11,8 @@ from jaxrl.errors import unknown
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
 from jaxrl.rewards.grader import Grader, Moment
-from jaxrl.rewards.routes import by_key, verdicts_of, verifier_of, within
+from jaxrl.rewards.routes import by_key, verdicts_of, verifier_key, within
 from jaxrl.rewards.steps import places_of
-
-SETTINGS = dict(weight=1.0, final=1.0, sources="", needs="", required=False, floor=0.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +45,11 @@ class Component:
         )
 
 
+SETTINGS: dict[str, Any] = {
+    field.name: field.default for field in dataclasses.fields(Component)[1:]
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class Panel:
     """`main` says what is correct, and whether an episode is scored at all.
@@ -75,7 +78,7 @@ class Panel:
                 raise unknown(f"source in rewards.{name}.sources", source, sources)
         if self.main.settings.keys() >= {"verifiers", "column"}:
             for problem in problems:
-                verifier_of(problem, **self.main.settings)
+                verifier_key(problem, **self.main.settings)
 
     @property
     def follows_progress(self) -> bool:

@@ -71,7 +71,7 @@ def within(*graders: Grader) -> list[Grader]:
     return [*graders, *within(*map(_grader_of, inner))] if inner else list(graders)
 
 
-def verifier_of(problem: Problem, verifiers: Any, column: str, otherwise: Any = None) -> Any:
+def verifier_key(problem: Problem, verifiers: Any, column: str, otherwise: Any = None) -> Any:
     """The key of its verifier, or None if it takes the one `otherwise`."""
     key = problem.source if column == "source" else str(problem.columns.get(column))
     if key not in (verifiers or {}) and otherwise is None:
@@ -99,7 +99,7 @@ def by_source(
         ]
 
     return by_key(
-        episodes, lambda e: verifier_of(e.prompt.problem, verifiers, column, otherwise), named
+        episodes, lambda e: verifier_key(e.prompt.problem, verifiers, column, otherwise), named
     )
 
 

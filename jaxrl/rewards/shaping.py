@@ -91,10 +91,8 @@ def consistency_bonus(
     """GRPO-CARE: for good rows whose answer, after the marker, the reference finds likeliest."""
     answer, outcome = batch.columns["answer"], batch.rewards["outcome"]
     mean = (batch.columns["ref_logp"] * answer).sum(-1) / jnp.maximum(answer.sum(-1), 1)
-    likelihood, usual = (
-        jnp.minimum(jnp.exp(mean), cap),
-        group_sum(batch, outcome) / group_size(batch),
-    )
+    likelihood = jnp.minimum(jnp.exp(mean), cap)
+    usual = group_sum(batch, outcome) / group_size(batch)
     eligible = batch.scored & answer.any(-1) & (outcome > 0.1) & (outcome >= usual - 1e-6)
     bar = group_sum(batch, eligible * likelihood) / jnp.maximum(group_sum(batch, eligible * 1.0), 1)
     return strength * outcome * (eligible & (likelihood >= bar - margin))

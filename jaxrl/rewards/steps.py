@@ -22,13 +22,13 @@ def places_of(episode: Episode, tokenizer: Tokenizer, start: int, end: int) -> l
     The character after its end stands for the stop token.
     """
     own = [span.source != Source.ENV for span in episode.spans for _ in span.ids]
-    places, ids = (
-        list(itertools.compress(range(len(own)), own)),
-        list(itertools.compress(episode.ids, own)),
-    )
+    places = list(itertools.compress(range(len(own)), own))
+    ids = list(itertools.compress(episode.ids, own))
+
+    def written(last: int) -> int:
+        return len(tokenizer.decode(ids[: last + 1]))
 
     def holding(offset: int) -> int:
-        written = lambda count: len(tokenizer.decode(ids[: count + 1]))  # noqa: E731
         return min(bisect.bisect_right(range(len(ids)), offset, key=written), len(ids) - 1)
 
     return places[holding(start) : holding(max(end - 1, 0)) + 1]

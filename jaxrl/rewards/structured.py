@@ -1,6 +1,5 @@
 """Rewards for JSON: whether it parses, fits a schema, and says what a reference says."""
 
-import collections
 import functools
 import json
 import re
@@ -11,6 +10,7 @@ import jsonschema
 import referencing
 
 from jaxrl.errors import Unscorable, excerpt
+from jaxrl.rewards.text import token_f1
 from jaxrl.tasks.files import unique_keys
 
 _FENCED = re.compile(r"```(json)?\s(.*?)```", re.DOTALL)
@@ -59,11 +59,6 @@ def json_schema(completion: str, answer: Any) -> dict[str, Any]:
         fits and validator.evolve(schema={"const": answer["value"]}).is_valid(given)
     )
     return {"reward": fits and equal, "parses": given is not INVALID}
-
-
-def token_f1(given: list[str], true: list[str]) -> float:
-    common = (collections.Counter(given) & collections.Counter(true)).total()
-    return 2 * common / max(len(given) + len(true), 1)
 
 
 def _words(value: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from typing import Any
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![a-zA-Z])\s*")
@@ -68,6 +69,11 @@ def integer_match(completion: str, answer: Any) -> dict[str, float]:
 def similarity(first: str, second: str) -> float:
     """From 0 to 1: the share of characters that two texts have in order."""
     return difflib.SequenceMatcher(None, first[:1000], second[:1000]).ratio()
+
+
+def token_f1(given: list[str], true: list[str]) -> float:
+    common = (Counter(given) & Counter(true)).total()
+    return 2 * common / max(len(given) + len(true), 1)
 
 
 def likeness(completion: str, answer: Any) -> float:

@@ -4,7 +4,7 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -77,10 +77,15 @@ def _results(code: str, tests: list[_Test], timeout: float) -> tuple[list[bool |
     return list(map(held, tests, values)), lines
 
 
+def _is_run(node: ast.AST) -> TypeGuard[ast.stmt]:
+    """Any statement but a bare constant, such as a docstring."""
+    constant = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return isinstance(node, ast.stmt) and not constant
+
+
 def _reference_of(answer: Any) -> str:
-    if not parses(
-        code := str(answer.get("reference") or "" if isinstance(answer, Mapping) else answer)
-    ):
+    code = str((answer.get("reference") or "") if isinstance(answer, Mapping) else answer)
+    if not parses(code):
         raise Unscorable(f"it needs a `reference` in Python, not {excerpt(answer)}")
     return code
 
@@ -94,12 +99,7 @@ def covering_tests(completion: str, answer: Any, *, timeout: float = 5.0) -> dic
     held, lines = _results(reference, tests, timeout)
     if not all(held):
         return {"reward": -1.0 if None in held else -0.3, "correct": False}
-    statements = [node for node in ast.walk(tree_of(reference)) if isinstance(node, ast.stmt)]
-    starts = {
-        n.lineno
-        for n in statements
-        if not isinstance(getattr(n, "value", n) if isinstance(n, ast.Expr) else n, ast.Constant)
-    }
+    starts = {node.lineno for node in ast.walk(tree_of(reference)) if _is_run(node)}
     coverage = len(starts & set(lines)) / len(starts)
     return {"reward": 2 + 2 * coverage, "correct": True, "coverage": coverage}
 
@@ -131,9 +131,8 @@ def detecting_tests(completion: str, answer: Any, *, timeout: float = 1.0) -> di
     Those are the answer's `wrong` ones, or else mutants of its `reference`.
     """
     reference, tests = _reference_of(answer), _tests_in(completion)
-    if not (
-        wrong := (isinstance(answer, Mapping) and answer.get("wrong")) or mutants_of(reference)
-    ):
+    wrong = (isinstance(answer, Mapping) and answer.get("wrong")) or mutants_of(reference)
+    if not wrong:
         raise Unscorable("it has no `wrong` programs, and nothing in the reference to mutate")
     if not (tests and all(_results(reference, tests, timeout)[0])):
         return {"reward": 0.0, "correct": False}
