@@ -257,6 +257,19 @@ def test_keywords_in_order():
     near(earned("reference_chain", ["# a b", "a"], key_points=[], style=style), [0.3, 1])
 
 
+def test_a_style_may_have_no_weight():
+    style = [{"count": "words", "weight": 0}]
+    assert earned("reference_chain", ["a"], key_points=[], style=style) == [0]
+
+
+def test_a_long_right_program_beats_one_that_is_nearly_right():
+    tests = [f"assert f({x}) == {abs(x)}" for x in (1, 2, 3, -4)]
+    texts = ["f = abs", "f = abs  # " + "x" * 17, "f = int"]
+    verdicts(RECIPES["effireasontrans"].changes({})["reward"], episodes := group_of(texts, tests))
+    batch = collate(episodes, 28)
+    near(batch.reward + lengths.shortest_correct(batch), [1, 0.625, 0])
+
+
 def test_medixs_weights():
     config = {}
     for key, value in RECIPES["medix_r1"].changes({"reward": "final_answer"}).items():
@@ -279,6 +292,8 @@ def test_rubrics():
         [0.625, 0.6768],
     )
     assert rubrics.rubric_score([*rubric, {"points": 1, "critical": True}], [1, 1, 1, 0]) == 0
+    veto = {"points": 0, "critical": True}
+    assert [rubrics.rubric_score([*rubric, veto], [1, 1, 1, met]) for met in (1, 0)] == [1, 0]
     grades = np.array([[1, 1, 1], [1, 1, 0], [0, 0, 1], [0, 0, 0]])
     near(weights := rubrics.whitened_weights(grades), [0.2930, 0.2930, 0.4140])
     near(grades @ weights, [1, 0.5860, 0.4140, 0])

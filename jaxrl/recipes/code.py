@@ -33,9 +33,9 @@ def unit_tests(config: Mapping[str, Any]) -> Settings:
     "solutions.",
 )
 def effireasontrans(config: Mapping[str, Any]) -> Settings:
-    """The share of tests passed, and less for being longer than the group's shortest pass."""
+    """1 for passing every test, and less for being longer than the group's shortest pass."""
     return {
-        "reward": dict(name="unit_tests", mode="pass_rate"),
+        "reward": dict(name="unit_tests"),
         "shaping.shortest": dict(name="shortest_correct"),
     }
 
@@ -62,8 +62,8 @@ def coderl(config: Mapping[str, Any]) -> Settings:
     116,
     needs=_REFERENCE,
     demo_settings=demos.phrased("tiny_programs", 70, style="helper"),
-    departs="Our reading of the abstract, for Python. The config's reward stays, so the tests "
-    "must still pass.",
+    departs="Our reading of the abstract, for Python. The config's reward stays, so passing "
+    "the tests still pays.",
 )
 def extract_method(config: Mapping[str, Any]) -> Settings:
     """PPO, with a reward for parsing and for moving code into a new function."""

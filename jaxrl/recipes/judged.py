@@ -6,21 +6,11 @@ from typing import Any
 from jaxrl.recipes import demos
 from jaxrl.recipes.base import Settings, paper, tuned, unpaid
 from jaxrl.recipes.staged import IMITATE_SUCCESSES
+from jaxrl.recipes.verified import routed_by_format
 
 _JUDGE = ("a judge",)
 _RUBRICS = demos.on_task("digit_rubrics", 24, train=60) | demos.judged_by("quoting")
 _GUESSED = dict(template="{prompt}{attempt}?", words=["y", "n"])
-
-
-def _if_open(config: Mapping[str, Any], name: str) -> Settings:
-    return {
-        "reward": dict(
-            name="by_source",
-            column="format",
-            verifiers={"open": name},
-            otherwise=config.get("reward") or "auto",
-        )
-    }
 
 
 @paper(
@@ -28,7 +18,8 @@ def _if_open(config: Mapping[str, Any], name: str) -> Settings:
     needs=_JUDGE,
     demo_settings=demos.WARM | demos.judged_by("rating"),
     departs="Our reading of the abstract. The rated replies are the policy's own, at each step, "
-    "and `rewards.rating.task` words the preference. " + demos.SCRIPTED,
+    "and the better half is paired with the worse. `rewards.rating.task` words the preference. "
+    + demos.SCRIPTED,
 )
 def code_ultrafeedback(config: Mapping[str, Any]) -> Settings:
     """A judge rates replies from 1 to 5, and those that differ become pairs for DPO."""
@@ -59,7 +50,8 @@ def geodpo(config: Mapping[str, Any]) -> Settings:
     35,
     needs=("a rubric column", *_JUDGE),
     demo_settings=_RUBRICS,
-    departs="The formulas are ours, and have no terms for pairs of criteria. " + demos.SCRIPTED,
+    departs="The formulas are ours, and have no terms for pairs of criteria. Returns diminish only "
+    "where `reward.top` asks for grades, and not for a yes or no. " + demos.SCRIPTED,
 )
 def rubicon(config: Mapping[str, Any]) -> Settings:
     """Rubrics with vetoes, diminishing returns and a stretched top, on middling prompts."""
@@ -112,7 +104,7 @@ def medix_r1(config: Mapping[str, Any]) -> Settings:
 )
 def wethink(config: Mapping[str, Any]) -> Settings:
     """Rules where an answer can be checked, and a judge where the `format` is "open"."""
-    return _if_open(config, "llm_judge")
+    return routed_by_format(config, open="llm_judge")
 
 
 @paper(
@@ -124,7 +116,7 @@ def wethink(config: Mapping[str, Any]) -> Settings:
 )
 def tablegpt_r1(config: Mapping[str, Any]) -> Settings:
     """Queries are run, and an open question goes to a judge with its criteria."""
-    return _if_open(config, "rubric_points")
+    return routed_by_format(config, open="rubric_points")
 
 
 @paper(
@@ -156,7 +148,7 @@ def ssr_zero(config: Mapping[str, Any]) -> Settings:
     needs=("prompts that show replies, with the best one's number as the answer",),
     demo_settings=demos.on_task("digit_judgements", 70) | {"eval.probes.votes.problems": 100},
     departs="The cold start keeps every right judgement, with no hints. Replies are not shuffled "
-    "between votes.",
+    "between votes. `models.reward` guides the vote if it is given, and is not trained.",
 )
 def spct(config: Mapping[str, Any]) -> Settings:
     """A judge learns to score the best reply highest, and its sampled scores are summed."""
@@ -182,8 +174,9 @@ def critique_coder(config: Mapping[str, Any]) -> Settings:
     | tuned(
         "rollout.method", "helpful_critiques", revision="{attempt}?{critique}>{prompt}", **_GUESSED
     ),
-    departs="Only the last verdict counts. Its stages are of equal length. Without `models.actor`, "
-    "the critic's own frozen copy attempts and revises.",
+    departs="Only the last verdict counts. Its stages are of equal length, and have no KL. In the "
+    "first, the critic judges its own attempts. In the second, `models.actor` attempts and "
+    "revises, or else the critic's frozen copy does.",
 )
 def critique_rl(config: Mapping[str, Any]) -> Settings:
     """Trains a critic for right verdicts, and then also for how well an actor revises."""

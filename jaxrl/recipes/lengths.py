@@ -11,7 +11,8 @@ from jaxrl.recipes.base import Settings, around, paper, tuned, unpaid
     demo="wordy",
     demo_settings={"shaping.laser": dict(name="length_step", target=0.625)},
     departs="This is LASER-D, with targets from the last 20 steps' own lengths, and not from a "
-    "monitoring set. `shaping.laser.every=0` is plain LASER, and `explore=true` is LASER-DE.",
+    "monitoring set. `shaping.laser.every=0` is plain LASER, and `explore=true` is LASER-DE, "
+    "with no check for repetition. A right answer need not be marked.",
     status="shown",
 )
 def laser(config: Mapping[str, Any]) -> Settings:

@@ -75,7 +75,8 @@ def rluf(config: Mapping[str, Any]) -> Settings:
     needs=("a value model as `models.process`",),
     demo_settings=demos.COUNTING | {"models.process": demos.helper(100, value_model({}) | _QUICK)},
     departs="The prover is the best of 4 tries of the model that `value_model` measured, and the "
-    "baseline is the group's mean. It guides no beam search.",
+    "baseline is the group's mean. Progress has the weight 1, as in its toy task, and not 3 to 5. "
+    "It guides no beam search.",
     status="shown",
 )
 def pav(config: Mapping[str, Any]) -> Settings:

@@ -10,6 +10,7 @@ from jaxrl.training.defaults import supervised_settings
 _PARAPHRASED: dict[str, Any] = dict(
     needs=("a paraphrases column",), demo_settings=demos.on_task("digit_paraphrases", 36)
 )
+_AS_TEXT = "Answers are compared as text, so 0.5 is not 1/2."
 _READER = demos.FREE_WORDS | {
     "models.scorer": demos.helper(
         150, supervised_settings() | {"task": dict(name="free_words", reader=True)}
@@ -17,13 +18,18 @@ _READER = demos.FREE_WORDS | {
 }
 
 
-@recipe("TTRL: Test-Time Reinforcement Learning", demo_settings=demos.WARM, status="shown")
+@recipe(
+    "TTRL: Test-Time Reinforcement Learning",
+    demo_settings=demos.WARM,
+    status="shown",
+    departs="It trains on every vote. " + _AS_TEXT,
+)
 def majority_vote(config: Mapping[str, Any]) -> Settings:
     """The commonest answer of a group is its label."""
     return unpaid(config) | {"rewards.vote": dict(name="majority_vote")}
 
 
-@paper(84, **_PARAPHRASED, departs="The paraphrase comes from the data.")
+@paper(84, **_PARAPHRASED, departs="The paraphrase comes from the data. " + _AS_TEXT)
 def co_reward(config: Mapping[str, Any]) -> Settings:
     """A question and its paraphrase each vote on the label for the other's completions."""
     return unpaid(config) | {
@@ -37,7 +43,7 @@ def co_reward(config: Mapping[str, Any]) -> Settings:
     status="text only",
     demo_settings=demos.WARM,
     departs="It trains on every vote. The entropy is the same for a whole group, so GRPO removes "
-    "it.",
+    "it. " + _AS_TEXT,
 )
 def ttrv(config: Mapping[str, Any]) -> Settings:
     """Each answer earns its share of the group, less the entropy of the answers."""
@@ -61,7 +67,8 @@ def ps_grpo(config: Mapping[str, Any]) -> Settings:
     70,
     demo_settings=demos.WARM,
     departs="Equal n-grams are found with bit masks, since shapes are fixed under jit. It agrees "
-    "with NLTK, where the authors add 1e-12.",
+    "with NLTK, where the authors add 1e-12. An order with no match counts 0.1, unless "
+    "`rewards.bleu.smoothing` is `none`.",
 )
 def tensor_bleu(config: Mapping[str, Any]) -> Settings:
     """The reward is BLEU on token ids, for the whole batch at once."""
@@ -73,7 +80,7 @@ def tensor_bleu(config: Mapping[str, Any]) -> Settings:
     needs=("an encoder",),
     demo_settings=demos.FREE_WORDS | {"rewards.novelty.model": "letters"},
     departs="Its term for diversity alone, on a harmless task. It remembers 256 completions. The "
-    "demo's encoder counts letters.",
+    "entropy is a term of the loss, and not of the reward. The demo's encoder counts letters.",
 )
 def curiosity(config: Mapping[str, Any]) -> Settings:
     """Pays for being unlike earlier completions, in n-grams and in embedding, under PPO."""

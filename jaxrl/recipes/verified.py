@@ -7,6 +7,14 @@ from jaxrl.recipes import demos
 from jaxrl.recipes.base import Settings, around, paper, tuned
 
 
+def routed_by_format(config: Mapping[str, Any], **verifiers: str) -> Settings:
+    """A verifier for some values of the `format` column, and the config's for the others."""
+    otherwise = config.get("reward") or "auto"
+    return {
+        "reward": dict(name="by_source", column="format", verifiers=verifiers, otherwise=otherwise)
+    }
+
+
 @paper(
     8,
     needs=("answers that are JSON objects",),
@@ -61,10 +69,7 @@ def code_as_thought(config: Mapping[str, Any]) -> Settings:
 )
 def v_triune(config: Mapping[str, Any]) -> Settings:
     """Each kind of problem has its verifier, and the overlap that a box needs rises."""
-    verifiers, otherwise = {"box": "tightening_iou"}, config.get("reward") or "auto"
-    return {
-        "reward": dict(name="by_source", column="format", verifiers=verifiers, otherwise=otherwise)
-    }
+    return routed_by_format(config, box="tightening_iou")
 
 
 @paper(

@@ -42,7 +42,7 @@ def _keeps(text: str, rule: Mapping[str, Any]) -> float:
         )
     count, most = _STYLES[rule["count"]](text), rule.get("most")
     inside = (rule.get("least") or 0) <= count <= (count if most is None else most)
-    return inside * (rule.get("weight") or 1.0)
+    return inside * (1.0 if rule.get("weight") is None else rule["weight"])
 
 
 @piece(needs=("key_points",))

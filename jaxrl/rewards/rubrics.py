@@ -42,7 +42,7 @@ def rubric_score(
     """The points earned over all the positive points, or 0 if a `critical` criterion is failed."""
     pairs = list(zip(rubric, grades, strict=True))
     possible = sum(max(item["points"], 0) for item in rubric)
-    vetoes = (item.get("critical") and (g < 0.5) == (item["points"] > 0) for item, g in pairs)
+    vetoes = (item.get("critical") and (g < 0.5) == (item["points"] >= 0) for item, g in pairs)
     if not possible or any(vetoes):
         return 0.0
     earned = sum(item["points"] * grade ** (0.5 if saturate else 1) for item, grade in pairs)
