@@ -16,8 +16,8 @@ from jaxrl.models.outputs import jensen_shannon
 from jaxrl.pieces import Notes
 from jaxrl.rewards.rubrics import rubric_score
 from jaxrl.rollouts import hints
-from jaxrl.rollouts.branches import uncertain
 from jaxrl.rollouts.demonstrations import switch_chance
+from jaxrl.rollouts.restarts import uncertain
 from jaxrl.selection import replays
 from jaxrl.selection.buffer import Buffer, Moment
 from jaxrl.training.schema import plain

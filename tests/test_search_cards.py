@@ -25,6 +25,8 @@ from jaxrl.rollouts import (
     tree_rows,
     weaknesses,
 )
+from jaxrl.rollouts.episodes import chances_of
+from jaxrl.rollouts.groups import rewards_of
 from jaxrl.rollouts.self_play import PAYS
 from jaxrl.trees import Node, Tree, backups, selections
 from jaxrl.trees.search import allowed_width, edit_distance, likelihood
@@ -92,7 +94,7 @@ def test_weak_problems_their_budgets_and_their_concepts():
     assert weaknesses.slope(rates) == near(-0.075) and weaknesses.is_weak(rates, flat=False)
     assert [weaknesses.is_weak([0, 0], flat) for flat in (False, True)] == [False, True]
     assert not weaknesses.is_weak([0.5, 0.1], True) and not weaknesses.is_weak([0.1, 0.2], True)
-    assert weaknesses.concept_chances([1.5, 0.9], 0.2).tolist() == near(0.9526, 0.0474)
+    assert chances_of([1.5, 0.9], 0.2).tolist() == near(0.9526, 0.0474)
     assert weaknesses.budgets({"a": 0.3, "b": 0.1}, 10) == {"a": 7, "b": 2}
     assert weaknesses.budgets({"a": 0, "b": 0}, 10) == {"a": 5, "b": 5}
     lists, rng = [["sine", "angle"]] * 3 + [["prime", "factor"]] * 3, np.random.default_rng(0)
@@ -147,7 +149,7 @@ def test_values_that_measure_progress():
 
 def test_prefixes_of_a_good_solution():
     group = [episode(reward=r) for r in (1, 0.5, 0, 0.5)]
-    assert restarts.rewards_of(group).std() == near(0.3536)
+    assert rewards_of(group).std() == near(0.3536)
     assert restarts.line_chances(4, 0.95).tolist() == near(0.2696, 0.2561, 0.2433, 0.2311)
 
 

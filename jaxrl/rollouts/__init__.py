@@ -2,8 +2,6 @@
 
 from jaxrl.pieces import Library
 from jaxrl.rollouts import (
-    assistance,
-    branches,
     checking,
     demonstrations,
     episodes,
@@ -34,7 +32,7 @@ from jaxrl.trees.search import likelihood
 ROLLOUTS: Library = {
     rollout.__name__: rollout
     for rollout in (
-        *(episodes.sample, branches.uncertain_branches, subproblems.subproblems),
+        *(episodes.sample, restarts.uncertain_branches, subproblems.subproblems),
         *(
             worked.solutions,
             worked.traces,
@@ -43,7 +41,7 @@ ROLLOUTS: Library = {
             worked.hints_over_answers,
         ),
         *(retries.greedy_failures, retries.greedy_baseline, retries.guided_retries),
-        *(assistance.masked_distractors, assistance.shown_subgoals),
+        *(hints.masked_distractors, hints.shown_subgoals),
         *(demonstrations.with_solutions, demonstrations.best_understood),
         *(demonstrations.sometimes_solutions, demonstrations.gradient_switch),
         *(hints.escalating_hints, hints.fitted_hints, hints.rubric_scaffold),

@@ -9,15 +9,17 @@ from jaxrl.sampling.completion import Completion, Pacing
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Allowance:
-    """Attributes:
-    turns: How many replies an episode gets.
-    calls: If above 0, how many calls.
-    turn_tokens: If above 0, the most tokens in one turn.
-    call_seconds: The time limit of one call.
-    episode_seconds: The time limit of all of an episode's calls together.
-    reply_characters: A longer output loses the part that is named by `cut`.
-    contexts: How many times an episode may fill `rollout.max_new_tokens`.
-    summary: If not empty, the request for a summary that ends a full context.
+    """What a toolkit and an environment both go by.
+
+    Attributes:
+        turns: How many replies an episode gets.
+        calls: If above 0, how many calls.
+        turn_tokens: If above 0, the most tokens in one turn.
+        call_seconds: The time limit of one call.
+        episode_seconds: The time limit of all of an episode's calls together.
+        reply_characters: A longer output loses the part that is named by `cut`.
+        contexts: How many times an episode may fill `rollout.max_new_tokens`.
+        summary: If not empty, the request for a summary that ends a full context.
     """
 
     tokenizer: Tokenizer

@@ -10,7 +10,8 @@ import jax
 
 from jaxrl.episode import Episode, Prompt, Source, Verdict
 from jaxrl.pieces import piece
-from jaxrl.rollouts.episodes import Actor, rng_of, sample, spent
+from jaxrl.rollouts.episodes import Actor, rng_of, sample
+from jaxrl.rollouts.groups import flat, spent
 
 Words = Sequence[str]
 _CRITICIZE = "{prompt}\n\nAn attempt:\n{attempt}\n\nIs it right? Say why, then True or False."
@@ -118,7 +119,7 @@ def rechecked(
     def evidence(episode: Episode) -> str:
         return "".join(span.text for span in episode.spans if span.source == Source.ENV)
 
-    episodes = [episode for group in actor.attempts(prompts, key) for episode in group]
+    episodes = flat(actor.attempts(prompts, key))
     unaided = dataclasses.replace(actor, tools=None)
     asked = [unaided.filled(e.prompt, template, evidence=evidence(e)) for e in episodes if e.calls]
     seconds = unaided.attempts(asked, key, greedy=True)

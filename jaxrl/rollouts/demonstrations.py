@@ -9,9 +9,8 @@ import numpy as np
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, rng_of, sample
+from jaxrl.rollouts.groups import failed, flat
 from jaxrl.rollouts.worked import taught
-
-needs_solutions = ("solution",)
 
 
 def solutions_of(actor: Actor, prompts: Sequence[Prompt]) -> list[list[str]]:
@@ -26,13 +25,7 @@ def solutions_of(actor: Actor, prompts: Sequence[Prompt]) -> list[list[str]]:
     return [[text for text in texts if text] for texts in listed]
 
 
-def failed(groups: Sequence[list[Episode]]) -> list[list[Episode]]:
-    """Those in which some episodes were scored, and none is right."""
-    scored = (group for group in groups if any(e.verdict.reward is not None for e in group))
-    return [group for group in scored if not any(episode.verdict.correct for episode in group)]
-
-
-@piece(needs=needs_solutions)
+@piece(needs=("solution",))
 def with_solutions(
     actor: Actor,
     prompts: Sequence[Prompt],
@@ -52,7 +45,7 @@ def with_solutions(
         for text in texts[:1]:
             group.append(taught(actor, group[0].prompt, text, group[0].group))
             group[-1].graded = not scored
-    return [episode for group in groups for episode in group]
+    return flat(groups)
 
 
 def comprehension(actor: Actor, offered: Sequence[tuple[Prompt, str]]) -> np.ndarray:
@@ -65,7 +58,7 @@ def comprehension(actor: Actor, offered: Sequence[tuple[Prompt, str]]) -> np.nda
     return np.array([logp.mean() for logp in actor.reader.completions(pairs)])
 
 
-@piece(needs=needs_solutions, min_group=2)
+@piece(needs=("solution",), min_group=2)
 def best_understood(
     actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, count: int = 2
 ) -> list[Episode]:
@@ -82,7 +75,7 @@ def best_understood(
         for replaced, text in zip(list(group), ranked, strict=False):
             replaced.spare = True
             group.append(taught(actor, replaced.prompt, text, replaced.group))
-    return [episode for group in groups for episode in group]
+    return flat(groups)
 
 
 def _either(
@@ -96,7 +89,7 @@ def _either(
     return episodes or sample(actor, prompts, key)
 
 
-@piece(needs=needs_solutions)
+@piece(needs=("solution",))
 def sometimes_solutions(
     actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, share: float = 0.5
 ) -> list[Episode]:
@@ -108,7 +101,7 @@ def switch_chance(norm: float, first: float, gamma: float) -> float:
     return norm / (norm + gamma * first) if norm else 0.0
 
 
-@piece(needs=needs_solutions)
+@piece(needs=("solution",))
 def gradient_switch(
     actor: Actor,
     prompts: Sequence[Prompt],

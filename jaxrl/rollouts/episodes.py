@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from jaxrl.advisers import Question, Remote, Reply, adviser_of
-from jaxrl.episode import Episode, Prompt, Role
+from jaxrl.episode import Episode, Prompt, Role, Source, Span
 from jaxrl.models.reading import Reader
 from jaxrl.models.steering import Steering
 from jaxrl.models.transformer import Params
 from jaxrl.pieces import Notes, traits
+from jaxrl.rollouts.groups import spent
 from jaxrl.rollouts.pool import ProblemPool
 from jaxrl.rollouts.toolkit import Toolkit
 from jaxrl.rollouts.world import World
@@ -69,6 +71,20 @@ class Actor:
             self, decoding=dataclasses.replace(self.decoding, temperature=0.0)
         )
 
+    @property
+    def budget(self) -> int:
+        """The most new tokens that a completion gets in this step."""
+        return self.limit or self.decoding.max_new_tokens
+
+    def player(self, role: Role) -> Player:
+        return self.roles.get(role, Player())
+
+    def stopping_at(self, *texts: str) -> "Actor":
+        """With these stop strings too."""
+        stops = (*self.decoding.stop_strings, *texts)
+        decoding = dataclasses.replace(self.decoding, stop_strings=stops)
+        return dataclasses.replace(self, decoding=decoding)
+
     def played_by(self, name: str) -> "Actor":
         """Another model in the policy's place, without tools. It takes `encoded` prompts."""
         model = self.models[name]
@@ -92,12 +108,10 @@ class Actor:
             if isinstance(adviser, Remote)
             else replies()
         )
-        line, spent = self.notes.line, sum(tokens for _, tokens in found)
-        line[f"tokens/{name}"] = line.get(f"tokens/{name}", 0) + spent
-        line[f"unanswered/{name}"] = line.get(f"unanswered/{name}", 0) + sum(
-            t is None for t, _ in found
-        )
-        return [text for text, _ in found]
+        texts, line = [text for text, _ in found], self.notes.line
+        line[f"tokens/{name}"] = line.get(f"tokens/{name}", 0) + sum(count for _, count in found)
+        line[f"unanswered/{name}"] = line.get(f"unanswered/{name}", 0) + texts.count(None)
+        return texts
 
     def steered(self, mix: Callable[..., jax.Array]) -> "Actor":
         """Drawing from the logits that a steering makes of its own and other models'."""
@@ -111,8 +125,7 @@ class Actor:
     def turn_decoding(self) -> Decoding:
         """`decoding`, with a stop at the end of each tool call."""
         calls = self.tools.format.stop_strings if self.tools else ()
-        stops = (*self.decoding.stop_strings, *calls)
-        return dataclasses.replace(self.decoding, stop_strings=stops)
+        return self.stopping_at(*calls).decoding
 
     def begin(self, prompts: Sequence[Prompt], key: jax.Array) -> list[Group]:
         ids = [np.concatenate([p.ids, *(s.ids for s in p.opening)]).astype(int) for p in prompts]
@@ -186,14 +199,14 @@ def sample(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Epis
     return [episode_of(prompts[n], n, row) for n, rows in enumerate(groups) for row in rows]
 
 
-def spent(groups: Sequence[Sequence[Episode]]) -> list[Episode]:
-    """Episodes that were sampled only to decide something."""
-    return [dataclasses.replace(episode, spare=True) for group in groups for episode in group]
-
-
 def rng_of(key: jax.Array) -> np.random.Generator:
     """For a rollout's own choices, on the host."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def chances_of(scores: Sequence[float], temperature: float) -> np.ndarray:
+    """With which to draw among things that have these scores."""
+    return softmax(np.array(scores) / temperature)
 
 
 def keys_of(key: jax.Array) -> Iterator[jax.Array]:
@@ -201,10 +214,14 @@ def keys_of(key: jax.Array) -> Iterator[jax.Array]:
     return (jax.random.fold_in(key, number) for number in itertools.count(1))
 
 
-def numbered(groups: Sequence[Sequence[Episode]]) -> list[Episode]:
-    """The episodes of groups from several samplings, with a number for each group."""
-    ordered = sorted(groups, key=lambda group: all(episode.spare for episode in group))
-    for number, group in enumerate(ordered):
-        for episode in group:
-            episode.group = number
-    return [episode for group in ordered for episode in group]
+def first_tries(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
+    """A greedy episode for each prompt, which is not trained on."""
+    return spent(actor.attempts(prompts, key, greedy=True))
+
+
+def begun(actor: Actor, prompt: Prompt, ids: Sequence[int], copies: int = 0) -> Prompt:
+    """A prompt whose completions go on from these tokens, which count towards their limit."""
+    ids = list(ids[: actor.budget - 1])
+    opening = [Span(Source.HINT, ids, text=actor.sampler.tokenizer.decode(ids))] if ids else []
+    limit, copies = actor.budget - len(ids), copies or prompt.copies
+    return dataclasses.replace(prompt, opening=opening, limit=limit, copies=copies)

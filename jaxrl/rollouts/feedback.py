@@ -11,6 +11,7 @@ from jaxrl.advisers import Question
 from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
 from jaxrl.problem import Problem
 from jaxrl.rollouts.episodes import Actor, rewritten, sample
+from jaxrl.rollouts.groups import flat, mistakes
 
 _REQUEST = (
     "{prompt}\n\nAn attempt at this follows. It is {verdict}, and the answer is {answer}.\n"
@@ -62,10 +63,6 @@ def _open_ended(actor: Actor, episode: Episode) -> list[Span]:
     return [*spans, dataclasses.replace(last, **shorter)] if last.ids[1:] else spans
 
 
-def _wrong(groups: Sequence[Sequence[Episode]]) -> list[Episode]:
-    return [e for g in groups for e in g if e.verdict.reward is not None and not e.verdict.correct]
-
-
 @pieces.piece(min_group=2)
 def reflections(
     actor: Actor,
@@ -81,15 +78,14 @@ def reflections(
     groups = actor.attempts(prompts, key)
     share *= actor.version < until * steps
     chosen = [e for g in groups for e in g[: int(share * len(g))] if e.finish != Finish.ERROR]
-    actor.notes.line["hints/unaided"] = sum(e.verdict.correct for g in groups for e in g) / sum(
-        map(len, groups)
-    )
+    episodes = flat(groups)
+    actor.notes.line["hints/unaided"] = sum(e.verdict.correct for e in episodes) / len(episodes)
     said = critiques(actor, chosen, critic, second_thought, _REFLECT)
     for episode, text in zip(chosen, said, strict=True):
         ids = [*actor.sampler.tokenizer.encode(text, literal=True), *actor.decoding.stop_ids[:1]]
         episode.spans = [*_open_ended(actor, episode), Span(Source.TEACHER, ids, text=text)]
         episode.text, episode.graded = episode.text + text, False
-    return [episode for group in groups for episode in group]
+    return episodes
 
 
 @pieces.piece(min_group=2)
@@ -108,7 +104,7 @@ def second_attempts(
     With `distil`, that attempt is also taught under the bare prompt.
     """
     groups, encode = actor.attempts(prompts, key), actor.sampler.tokenizer.encode
-    wrong, asked = _wrong(groups), []
+    wrong, asked = mistakes(flat(groups)), []
     for episode, text in zip(
         wrong, critiques(actor, wrong, critic, first_half, _ADVISE), strict=True
     ):
@@ -118,13 +114,11 @@ def second_attempts(
         asked.append(dataclasses.replace(episode.prompt, opening=opening, copies=1))
     retries, added = sample(actor, asked, jax.random.fold_in(key, 1)), []
     for first, retry in zip(wrong, retries, strict=True):
-        retry.group, retry.spans = (
-            first.group,
-            [dataclasses.replace(s, turn=1) for s in retry.spans],
-        )
+        retry.group = first.group
+        retry.spans = [dataclasses.replace(span, turn=1) for span in retry.spans]
         retry.text = "".join(span.text for span in retry.spans if span.source == Source.POLICY)
     actor.grade(retries)
-    for first in (episode for group in groups for episode in group):
+    for first in flat(groups):
         first.note(retry=0.0, first_attempt=first.verdict.correct)
     for first, retry in zip(wrong, retries, strict=True):
         first.note(retry=retry.verdict.reward or 0.0)
@@ -132,7 +126,7 @@ def second_attempts(
         shown = {Source.POLICY: Source.TEACHER}
         spans = [Span(shown.get(s.source, s.source), s.ids, text=s.text) for s in own]
         added += [dataclasses.replace(retry, prompt=first.prompt, spans=spans)] * distil
-    return [episode for group in groups for episode in group] + retries + added
+    return flat(groups) + retries + added
 
 
 @pieces.piece(min_group=2)
@@ -150,9 +144,9 @@ def advised_retries(
         return actor.filled(dataclasses.replace(episode.prompt, copies=1), template, advice=advice)
 
     groups = actor.attempts(prompts, key)
-    advice = critiques(actor, wrong := _wrong(groups), critic, first_half, _ADVISE)
+    advice = critiques(actor, wrong := mistakes(flat(groups)), critic, first_half, _ADVISE)
     retries = sample(actor, list(map(advised, wrong, advice)), jax.random.fold_in(key, 1))
     for first, retry in zip(wrong, retries, strict=True):
         retry.prompt, retry.group, retry.verdict = first.prompt, first.group, Verdict()
     actor.notes.line["hints/retries"] = len(retries)
-    return [episode for group in groups for episode in group] + retries
+    return flat(groups) + retries

@@ -33,7 +33,6 @@ class Sampling:
 
     def __init__(self, actor: Actor, trees: Sequence[Tree], key: jax.Array, verified: bool):
         self.actor, self.verified, self._keys = actor, verified, keys_of(key)
-        self._budget = actor.limit or actor.decoding.max_new_tokens
 
     def steps(self, nodes: Sequence[Node], counts: Sequence[int]) -> Families:
         raise NotImplementedError
@@ -85,7 +84,7 @@ class Continuing(Sampling):
         sampler = self.actor.sampler
         rows = sampler.begin([node.tree.prompt.ids for node in nodes], counts, next(self._keys))
         for row in itertools.chain(*rows):
-            row.limit, row.pacing = self._budget, Pacing(most)
+            row.limit, row.pacing = self.actor.budget, Pacing(most)
         self._cache.grow([node.state for node in nodes], rows, decoding)
         for tree in self._trees:
             tree.computed = self._cache.computed / len(self._trees)
@@ -100,7 +99,7 @@ class Continuing(Sampling):
             child.spans = [dataclasses.replace(span, text=step)]
             if stopped or any(stop in child.text for stop in self._whole.stop_strings):
                 child.finish = Finish.STOPPED
-            elif len(ids) >= self._budget:
+            elif len(ids) >= self.actor.budget:
                 child.finish = Finish.TRUNCATED
             if child.finish is not None:
                 self._cache.forget(child.state)
@@ -142,7 +141,7 @@ class Playing(Sampling):
         asked = []
         for node, count in zip(nodes, counts, strict=True):
             spans = node.episode().spans
-            room = self._budget - sum(len(span.ids) for span in spans)
+            room = self.actor.budget - sum(len(span.ids) for span in spans)
             changes = dict(opening=spans, limit=max(room, 1), copies=count)
             asked += [dataclasses.replace(node.tree.prompt, **changes)] * (count > 0)  # type: ignore[arg-type]
         episodes = iter(sample(self.actor, asked, next(self._keys)))
@@ -181,9 +180,8 @@ class Proving(Sampling):
         super().__init__(actor, trees, key, verified=True)
         checker, self._separator = actor.search.checker(), actor.search.separator or "\n"
         assert checker
-        self.checker, stops = checker, (*actor.decoding.stop_strings, self._separator)
-        decoding = dataclasses.replace(actor.decoding, stop_strings=stops)
-        self._stepper = dataclasses.replace(actor, decoding=decoding, tools=None)
+        self.checker = checker
+        self._stepper = dataclasses.replace(actor.stopping_at(self._separator), tools=None)
         for tree in trees:
             tree.root.state = text_of(tree.prompt.problem.prompt)
 

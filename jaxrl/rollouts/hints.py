@@ -1,4 +1,7 @@
-"""Rollouts that show the policy part of a solution, or of its rubric. Evaluations get none."""
+"""Rollouts that help the policy: with part of a solution, a rubric, subgoals or a shorter prompt.
+
+Evaluations get no help.
+"""
 
 import dataclasses
 import functools
@@ -10,25 +13,17 @@ import jax
 import numpy as np
 from scipy.special import expit
 
-from jaxrl.episode import Episode, Prompt, Source, Span
-from jaxrl.pieces import piece
-from jaxrl.rollouts.demonstrations import failed, needs_solutions, solutions_of
-from jaxrl.rollouts.episodes import Actor, rng_of, sample
+from jaxrl.episode import Episode, Prompt
+from jaxrl.pieces import fading, piece
+from jaxrl.rollouts.demonstrations import solutions_of
+from jaxrl.rollouts.episodes import Actor, begun, first_tries, rng_of, sample
+from jaxrl.rollouts.groups import failed, flat, spent
 
 _GRID = np.meshgrid(np.linspace(1, 50, 50), np.linspace(-1, 0, 51), np.arange(10) / 20)
 _SLOPE, _SHIFT, _FLOOR = (axis.ravel() for axis in _GRID)
 
 
-def begun(actor: Actor, prompt: Prompt, ids: Sequence[int], copies: int = 0) -> Prompt:
-    """A prompt whose completions go on from these tokens, which count towards their limit."""
-    budget = actor.limit or actor.decoding.max_new_tokens
-    ids = list(ids[: budget - 1])
-    opening = [Span(Source.HINT, ids, text=actor.sampler.tokenizer.decode(ids))] if ids else []
-    copies = copies or prompt.copies
-    return dataclasses.replace(prompt, opening=opening, limit=budget - len(ids), copies=copies)
-
-
-@piece(needs=needs_solutions, min_group=2)
+@piece(needs=("solution",), min_group=2)
 def escalating_hints(
     actor: Actor,
     prompts: Sequence[Prompt],
@@ -46,24 +41,22 @@ def escalating_hints(
     def hinted(prompt: Prompt, hint: str) -> Prompt:
         if not template:
             return begun(actor, prompt, actor.sampler.tokenizer.encode(hint))
-        return actor.reworded(prompt, lambda text: template.format(prompt=text, hint=hint))
+        return actor.filled(prompt, template, hint=hint)
 
     groups, spare = actor.attempts(prompts, key), []
     stuck = [group[0].group for group in failed(groups) if actor.version >= after]
     found = solutions_of(actor, [prompts[number] for number in stuck])
     texts = {number: texts[0] for number, texts in zip(stuck, found, strict=True) if texts}
-    actor.notes.line["hints/unaided"] = np.mean(
-        [e.verdict.correct for g in groups for e in g]
-    ).item()
+    actor.notes.line["hints/unaided"] = float(np.mean([e.verdict.correct for e in flat(groups)]))
     actor.notes.line["hints/groups"] = len(texts)
     for attempt, share in enumerate(shares):
         asked = [hinted(prompts[n], text[: round(share * len(text))]) for n, text in texts.items()]
         again = actor.attempts(asked, jax.random.fold_in(key, attempt))
         for number, group in zip(texts, again, strict=True):
-            spare += [dataclasses.replace(episode, spare=True) for episode in groups[number]]
+            spare += spent([groups[number]])
             groups[number] = [dataclasses.replace(episode, group=number) for episode in group]
         texts = {number: text for number, text in texts.items() if failed([groups[number]])}
-    return spare + [episode for group in groups for episode in group]
+    return spare + flat(groups)
 
 
 def rate_for(target: float, slope: float, shift: float, floor: float) -> float:
@@ -83,7 +76,7 @@ def fitted_rate(points: dict[float, list[float]], target: float) -> float:
     return rate_for(target, _SLOPE[best].item(), _SHIFT[best].item(), _FLOOR[best].item())
 
 
-@piece(needs=needs_solutions, min_group=2)
+@piece(needs=("solution",), min_group=2)
 def fitted_hints(
     actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, rounds: int = 4, target: float = 0.5
 ) -> list[Episode]:
@@ -139,17 +132,63 @@ def rubric_scaffold(
         counts = np.round(len(criteria) * scaffold_shares(size, progress, until, steepness))
         for count in map(int, counts[counts > 0]):
             listed = "\n".join(criteria[n] for n in rng.permutation(len(criteria))[:count])
-            fill = functools.partial(template.format, criteria=listed)
-            helped = actor.reworded(prompt, lambda text, fill=fill: fill(prompt=text))  # type: ignore[misc]
+            helped = actor.filled(prompt, template, criteria=listed)
             asked.append(dataclasses.replace(helped, copies=1))
         asked.append(dataclasses.replace(prompt, copies=int((counts == 0).sum())))
         homes += [number] * (len(asked) - len(homes))
         shown += counts.sum()
     episodes = sample(actor, asked, key)
     actor.notes.line["hints/criteria"] = float(shown) / len(episodes)
-    return [
-        dataclasses.replace(
-            episode, prompt=prompts[homes[episode.group]], group=homes[episode.group]
-        )
-        for episode in episodes
-    ]
+    for episode in episodes:
+        episode.group = homes[episode.group]
+        episode.prompt = prompts[episode.group]
+    return episodes
+
+
+def _without(parts: Sequence[str], text: str) -> str:
+    return functools.reduce(lambda text, part: text.replace(part, "", 1), parts, text)
+
+
+@piece(needs=("distractors",))
+def masked_distractors(
+    actor: Actor,
+    prompts: Sequence[Prompt],
+    key: jax.Array,
+    steps: int,
+    *,
+    strength: float = 0.5,
+    until: float = 0.5,
+) -> list[Episode]:
+    """VideoTG-R1: a prompt that greedy decoding gets wrong loses a share of its `distractors`."""
+    if not (share := fading(actor.version / max(steps, 1), strength, until)):
+        return sample(actor, prompts, key)
+    rng, tries = rng_of(key), first_tries(actor, prompts, key)
+    asked = []
+    for prompt, tried in zip(prompts, tries, strict=True):
+        parts = [] if tried.verdict.correct else prompt.problem.columns.get("distractors") or []
+        hidden = [parts[n] for n in rng.permutation(len(parts))[: math.ceil(share * len(parts))]]
+        asked.append(actor.reworded(prompt, functools.partial(_without, hidden)))
+    return tries + sample(actor, asked, key)
+
+
+@piece(needs=("subgoals",))
+def shown_subgoals(
+    actor: Actor,
+    prompts: Sequence[Prompt],
+    key: jax.Array,
+    steps: int,
+    *,
+    strength: float = 0.5,
+    until: float = 0.5,
+    template: str = "First: {subgoals}\n{prompt}",
+) -> list[Episode]:
+    """Words as Beacons: the prompt shows the first of its `subgoals`, and ever fewer of them."""
+    share = fading(actor.version / max(steps, 1), strength, until)
+
+    def helped(prompt: Prompt) -> Prompt:
+        goals = prompt.problem.columns.get("subgoals") or []
+        if not (shown := ", ".join(goals[: math.ceil(share * len(goals))])):
+            return prompt
+        return actor.filled(prompt, template, subgoals=shown)
+
+    return sample(actor, [helped(prompt) for prompt in prompts], key)

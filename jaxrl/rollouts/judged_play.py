@@ -1,6 +1,5 @@
 """Self-play with no verifier: every reward comes from another role's words."""
 
-import itertools
 from collections.abc import Sequence
 
 import jax
@@ -9,10 +8,11 @@ import numpy as np
 from jaxrl.episode import Episode, Prompt, Role, Verdict
 from jaxrl.pieces import piece
 from jaxrl.problem import text_of
-from jaxrl.rollouts.episodes import Actor, Player, keys_of, numbered, rng_of
-from jaxrl.rollouts.pool import Candidate
+from jaxrl.rollouts.episodes import Actor, keys_of, rng_of
+from jaxrl.rollouts.groups import Groups, flat, numbered
+from jaxrl.rollouts.pool import Candidate, passing
 from jaxrl.rollouts.roles import acted, asked_as, between, derived, pay
-from jaxrl.rollouts.self_play import Groups, contest
+from jaxrl.rollouts.self_play import contest
 
 _PROPOSE = (
     "Here is a question:\n{prompt}\nWrite a new, hard and well-posed one between <question> and "
@@ -75,7 +75,7 @@ def judged_self_play(
     def answered(problems: list[Prompt]) -> Groups:
         asked = [asked_as(actor, prompt, solve) for prompt in problems]
         groups = acted(actor, Role.SOLVER, asked, next(keys), count=0)
-        episodes = list(itertools.chain(*groups))
+        episodes = flat(groups)
         shown = [asked_as(actor, problems[e.group], rate_answer, solution=e.text) for e in episodes]
         for episode, score in zip(episodes, rated(shown), strict=True):
             reward = solver_reward(score, form_of(episode.text, "answer"))
@@ -83,17 +83,13 @@ def judged_self_play(
         return groups
 
     def candidate(seed: Prompt, text: str) -> Candidate:
-        return (
-            derived(seed, question, None)
-            if (question := between(text, "question"))
-            else "unparsable"
-        )
+        question = between(text, "question")
+        return derived(seed, question, None) if question else "unparsable"
 
-    proposals = acted(
-        actor, Role.PROPOSER, [asked_as(actor, p, propose) for p in prompts], next(keys)
-    )
+    examples = [asked_as(actor, prompt, propose) for prompt in prompts]
+    proposals = acted(actor, Role.PROPOSER, examples, next(keys))
     found = actor.problems.screened(list(map(candidate, prompts, (e.text for (e,) in proposals))))
-    valid = {place: c for place, c in enumerate(found) if isinstance(c, Prompt)}
+    valid = passing(found)
     scores = rated([asked_as(actor, prompt, rate_question) for prompt in valid.values()])
     quality = dict(zip(valid, scores, strict=True))
     for place in (place for place in valid if quality[place] < least):
@@ -133,8 +129,8 @@ def discussion(
     history: list[list[str]] = [[] for _ in prompts]
 
     def turn(role: Role, template: str, fields: list[dict[str, str]]) -> list[Episode]:
-        own = actor.roles.get(role, Player()).model
-        speaker = agents[rng.integers(len(agents))] if own == "policy" else own
+        cast = actor.player(role).model
+        speaker = agents[rng.integers(len(agents))] if cast == "policy" else cast
         asked = [
             asked_as(actor, p, template, **own) for p, own in zip(prompts, fields, strict=True)
         ]

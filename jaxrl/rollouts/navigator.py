@@ -14,9 +14,9 @@ import numpy as np
 
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
-from jaxrl.rollouts.episodes import Actor, keys_of, rng_of, sample, spent
+from jaxrl.rollouts.episodes import Actor, first_tries, keys_of, rng_of, sample
+from jaxrl.rollouts.groups import spent
 from jaxrl.rollouts.node_values import text_scores
-from jaxrl.rollouts.retries import first_tries
 from jaxrl.rollouts.roles import asked_as
 
 _SO_FAR = "{prompt}\nReasoning so far:\n{thoughts}\n"
@@ -150,11 +150,8 @@ def navigated(
     learning_rate: float = 0.02,
 ) -> list[Episode]:
     """On the prompts that it fails directly. Only the navigator learns, from `model`'s scores."""
-    rng, tries, layers = (
-        rng_of(key),
-        first_tries(actor, prompts, key),
-        stored_layers(actor, len(actions)),
-    )
+    rng, tries = rng_of(key), first_tries(actor, prompts, key)
+    layers = stored_layers(actor, len(actions))
     if not (failed := [episode.prompt for episode in tries if not episode.verdict.correct]):
         return tries
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
-from jaxrl.rollouts.episodes import Actor, spent
+from jaxrl.rollouts.episodes import Actor
+from jaxrl.rollouts.groups import flat, spent, with_rewards
 from jaxrl.rollouts.worked import rated
 
 
@@ -30,12 +31,12 @@ def gap_pairs(
     """Each pair becomes a group of its own, and so does each episode that is left over."""
     groups, numbers = actor.attempts(prompts, key), itertools.count()
     for group in groups:
-        scored = [episode for episode in group if episode.verdict.reward is not None]
+        scored = with_rewards(group)
         for episode in group:
             episode.group = next(numbers)
         for chosen, rejected in far_apart([e.verdict.reward or 0.0 for e in scored], gap):
             scored[rejected].group = scored[chosen].group
-    return sorted(itertools.chain(*groups), key=lambda episode: episode.group)
+    return sorted(flat(groups), key=lambda episode: episode.group)
 
 
 def traced_back(
@@ -76,7 +77,7 @@ def rescored_pairs(
     """
     writer = actor.played_by("delayed")
     groups = writer.attempts(prompts, key)
-    episodes = [e for group in groups for e in group if e.verdict.reward is not None]
+    episodes = with_rewards(flat(groups))
     scores, revisions = traced_back(
         writer, episodes, jax.random.fold_in(key, 1), template, depth, tries
     )

@@ -12,6 +12,7 @@ from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
 from jaxrl.errors import JaxrlError, Unscorable
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, episode_of, rng_of
+from jaxrl.rollouts.groups import flat
 from jaxrl.runtime import hosts
 from jaxrl.sampling.completion import Completion, release
 from jaxrl.sampling.turns import Turns
@@ -96,7 +97,7 @@ def played(
 @piece(interactive=True)
 def corrected_thoughts(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """GTR: each episode also gives a row that teaches the right thought for one of its turns."""
-    episodes = [episode for group in actor.attempts(prompts, key) for episode in group]
+    episodes = flat(actor.attempts(prompts, key))
     rng, lessons = rng_of(key), []
     for episode in (episode for episode in episodes if episode.reported("thought")):
         right = episode.reported("thought")

@@ -21,6 +21,7 @@ from jaxrl.problem import Problem, text_of
 
 SOURCE = "made"
 FAULTS = ("unparsable", "unsolvable", "leaking", "rejected", "too_long", "repeated", "held_out")
+_FIELDS = ("prompt", "answer", "source", "solution")
 # A new problem under the index of the one that it came from, or else one of `FAULTS`.
 Candidate = Prompt | str
 
@@ -29,6 +30,11 @@ def fingerprint(problem: Problem) -> str:
     """Case and white space do not make another problem, and nor does a system message."""
     text = "".join(text_of(problem.prompt).casefold().split())
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
+def passing(candidates: Sequence[Candidate]) -> dict[int, Prompt]:
+    """Those with no fault so far, by their place."""
+    return {place: one for place, one in enumerate(candidates) if isinstance(one, Prompt)}
 
 
 def stand_ins(prompts: Sequence[Prompt], slots: int) -> list[Prompt]:
@@ -54,9 +60,6 @@ class Made:
             row["columns"] | {k: row[k] for k in _FIELDS if row[k] is not None}
             for row in (*self.rows[start:], *self.rows[:start])
         ]
-
-
-_FIELDS = ("prompt", "answer", "source", "solution")
 
 
 @dataclasses.dataclass(frozen=True)

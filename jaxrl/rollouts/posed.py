@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl.episode import Episode, Prompt, Source, Span
 from jaxrl.pieces import fading, piece
 from jaxrl.rollouts.episodes import Actor, rng_of, sample
+from jaxrl.rollouts.groups import flat
 from jaxrl.rollouts.worked import solutions
 from jaxrl.tasks.exercises import exercise_from
 
@@ -134,9 +135,7 @@ def evolved(
             dataclasses.replace(prompt, problem=problem), template, archive=listed, parent=parent
         )
 
-    episodes = [
-        episode for group in actor.attempts(list(map(asked, prompts)), key) for episode in group
-    ]
+    episodes = flat(actor.attempts(list(map(asked, prompts)), key))
     for episode in (e for e in episodes if "speedup" in e.verdict.extras):
         name, extras = str(episode.prompt.index), episode.verdict.extras
         niches, niche = archives.pop(name, {}), str(extras.get("niche"))

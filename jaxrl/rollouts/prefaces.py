@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.problem import text_of
-from jaxrl.rollouts.episodes import Actor, rng_of, spent
+from jaxrl.rollouts.episodes import Actor, chances_of, rng_of
+from jaxrl.rollouts.groups import flat, mean_reward, spent
 from jaxrl.rollouts.writing import written_lists
 
 _LESSONS = (
@@ -24,11 +24,6 @@ _REWRITES = "This instruction led to these failures. Write better versions of it
 
 def prefaced(actor: Actor, prompts: Sequence[Prompt], preface: str) -> list[Prompt]:
     return [actor.reworded(p, lambda text: preface + text) if preface else p for p in prompts]
-
-
-def _mean_reward(episodes: Sequence[Episode]) -> float:
-    rewards = [episode.verdict.reward for episode in episodes if episode.verdict.reward is not None]
-    return sum(rewards) / max(len(rewards), 1)
 
 
 def _told(episode: Episode) -> dict[str, Any]:
@@ -58,12 +53,7 @@ def experience_notes(
         kept["lessons"] = notes[:most]
         kept["preface"] = "".join(f"{note}\n" for note in kept["lessons"])
     actor.notes.line |= {"notes/kept": len(kept.get("lessons", [])), "notes/groups": len(mixed)}
-    return [episode for group in groups for episode in group]
-
-
-def chances_of(weights: Sequence[float], temperature: float) -> np.ndarray:
-    powers = np.exp((np.array(weights) - max(weights)) / temperature)
-    return powers / powers.sum()
+    return flat(groups)
 
 
 def instruction_population(
@@ -83,17 +73,13 @@ def instruction_population(
     rng, step, tried = rng_of(key), actor.version + 1, []
     weights = dict(actor.notes.kept.get("population") or dict.fromkeys(instructions, 0.0))
     texts = list(weights)
-    drawn = [
-        texts[n]
-        for n in rng.choice(
-            len(texts), len(prompts), p=chances_of([*weights.values()], temperature)
-        )
-    ]
+    chances = chances_of([*weights.values()], temperature)
+    drawn = [texts[n] for n in rng.choice(len(texts), len(prompts), p=chances)]
     asked = [prefaced(actor, [p], f"{text}\n")[0] for p, text in zip(prompts, drawn, strict=True)]
     groups = actor.attempts(asked, key)
-    episodes = [episode for group in groups for episode in group]
+    episodes = flat(groups)
     for text in set(drawn):
-        mean = _mean_reward([episode for episode in episodes if drawn[episode.group] == text])
+        mean = mean_reward([episode for episode in episodes if drawn[episode.group] == text])
         weights[text] += rate * (mean - weights[text])
     ranked = sorted(weights, key=lambda text: -weights[text])
     if prune and step % prune == 0:
@@ -105,10 +91,9 @@ def instruction_population(
         )
         scores = {}
         for text in [text for text in dict.fromkeys(rewrites or ()) if text not in weights][:size]:
-            tried += (
-                trial := actor.attempts(prefaced(actor, prompts, f"{text}\n"), key, greedy=True)
-            )
-            scores[text] = _mean_reward([episode for (episode,) in trial])
+            trial = actor.attempts(prefaced(actor, prompts, f"{text}\n"), key, greedy=True)
+            scores[text] = mean_reward(flat(trial))
+            tried += trial
         weights |= sorted(scores.items(), key=lambda item: -item[1])[: max(size - len(weights), 0)]
     best = max(weights, key=lambda text: weights[text])
     actor.notes.kept |= {"population": list(weights.items()), "preface": f"{best}\n"}
@@ -133,4 +118,4 @@ def failed_again(
         g[0].prompt.index for g in fresh if not all(e.verdict.correct for e in g)
     ]
     actor.notes.line["asked_again"] = len(again)
-    return [episode for group in groups for episode in group]
+    return flat(groups)

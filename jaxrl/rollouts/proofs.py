@@ -8,9 +8,10 @@ import numpy as np
 from jaxrl.episode import Episode, Prompt, Role, Verdict
 from jaxrl.errors import JaxrlError
 from jaxrl.pieces import piece
-from jaxrl.rollouts.episodes import Actor, keys_of, numbered, spent
+from jaxrl.rollouts.episodes import Actor, keys_of
+from jaxrl.rollouts.groups import numbered, pass_rate, spent, with_rewards
 from jaxrl.rollouts.growers import state_prompt
-from jaxrl.rollouts.roles import acted, pass_rate
+from jaxrl.rollouts.roles import acted
 from jaxrl.rollouts.tree_rows import grown, unused
 from jaxrl.trees import Node
 
@@ -68,7 +69,7 @@ def when_to_think(
     groups = actor.attempts(prompts, key)
     for group in groups:
         direct = any(e.verdict.correct and marker not in e.text for e in group)
-        for episode in (episode for episode in group if episode.verdict.reward is not None):
+        for episode in with_rewards(group):
             fitting, right = (marker not in episode.text) == direct, episode.verdict.correct
             episode.spare = fitting and not right
             episode.settle(Verdict(float(fitting), right, {"thinks": marker in episode.text}))

@@ -11,7 +11,8 @@ from jaxrl.episode import Episode, Prompt
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.pieces import piece
 from jaxrl.problem import Problem, cuts_of, is_false
-from jaxrl.rollouts.episodes import Actor, rng_of, spent
+from jaxrl.rollouts.episodes import Actor, rng_of
+from jaxrl.rollouts.groups import flat, spent, with_rewards
 from jaxrl.rollouts.worked import preferred, rated
 
 
@@ -64,7 +65,7 @@ def prefix_outcomes(
     """
     groups, rng = actor.played_by("delayed").attempts(prompts, key), rng_of(key)
     rows = []
-    for episode in (e for group in groups for e in group if e.verdict.reward is not None):
+    for episode in with_rewards(flat(groups)):
         end = rng.choice([0, *(end for _, end in cuts_of(episode.text, separator))])
         rows.append(
             rated(actor, episode.prompt, episode.text[:end], episode.verdict.correct, episode.group)
@@ -99,7 +100,7 @@ def discriminated(
     From each group, the head is taught one slice of the solution, and one of an episode.
     """
     groups, rng = actor.attempts(prompts, key), rng_of(key)
-    episodes = [episode for group in groups for episode in group]
+    episodes = flat(groups)
 
     def chances(texts: Sequence[tuple[Prompt, str]]) -> np.ndarray:
         encode = actor.sampler.tokenizer.encode_exchange

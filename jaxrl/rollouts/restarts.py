@@ -12,17 +12,13 @@ from jaxrl.episode import Episode, Finish, Prompt, Source, Span
 from jaxrl.errors import JaxrlError
 from jaxrl.pieces import piece
 from jaxrl.problem import cuts_of
-from jaxrl.rollouts.episodes import Actor, keys_of, numbered, rng_of, sample
-from jaxrl.rollouts.hints import begun
+from jaxrl.rollouts.episodes import Actor, begun, keys_of, rng_of, sample
+from jaxrl.rollouts.groups import numbered, rewards_of
 
 
 def line_chances(lines: int, decay: float) -> np.ndarray:
     weights = decay ** np.arange(lines)
     return weights / weights.sum()
-
-
-def rewards_of(group: Sequence[Episode]) -> np.ndarray:
-    return np.array([episode.verdict.reward or 0.0 for episode in group])
 
 
 @piece(min_group=2)
@@ -91,14 +87,9 @@ def restarts(
     for episode, *_ in groups[len(again) :]:
         starts = [0, *(end for _, end in cuts_of(episode.text, separator))]
         start = starts[max(len(starts) - 1 - int(rng.integers(back + 1)), 0)]
-        if episode.verdict.reward is not None and not actor.problems.is_made(episode.prompt):
-            new.append(
-                [
-                    actor.problems.in_data(episode.prompt),
-                    episode.text[:start],
-                    bool(episode.verdict.correct),
-                ]
-            )
+        index = actor.problems.in_data(episode.prompt)
+        if episode.verdict.reward is not None and index is not None:
+            new.append([index, episode.text[:start], bool(episode.verdict.correct)])
     actor.notes.kept["restarts"] = [*stored, *new][-capacity:]
     mended = [e.verdict.correct for g, s in zip(groups, drawn, strict=False) for e in g if not s[2]]
     actor.notes.line |= {"restarts/groups": len(again)}
@@ -112,13 +103,7 @@ def parallel_paths(
     """Parallel-R1: at a first <Parallel>, so many paths are sampled, each blind to the others."""
     if actor.tools:
         raise JaxrlError("rollout.method=parallel_paths takes no tools. Remove them.")
-    keys, budget = keys_of(key), actor.limit or actor.decoding.max_new_tokens
-
-    def until(stop: str) -> Actor:
-        stops = (*actor.decoding.stop_strings, stop)
-        return dataclasses.replace(
-            actor, decoding=dataclasses.replace(actor.decoding, stop_strings=stops)
-        )
+    keys, budget = keys_of(key), actor.budget
 
     def tag(text: str) -> Span:
         return Span(Source.HINT, actor.sampler.tokenizer.encode(text), text=text)
@@ -128,7 +113,7 @@ def parallel_paths(
         return dataclasses.replace(episode.prompt, opening=opening, copies=copies, limit=limit)
 
     opens, closes = tag("<Path>"), tag("</Parallel>")
-    episodes = sample(until("<Parallel>"), prompts, next(keys))
+    episodes = sample(actor.stopping_at("<Parallel>"), prompts, next(keys))
     tags, forks, asked = paths * len(opens.ids) + len(closes.ids), [], []
     for episode in (episode for episode in episodes if "<Parallel>" in episode.text):
         # The paths and the rest share what is left of the limit.
@@ -137,9 +122,50 @@ def parallel_paths(
             asked.append(continued(episode, [opens], paths, room))
         else:
             episode.finish = Finish.TRUNCATED
-    for path in sample(until("</Path>"), asked, next(keys)):
+    for path in sample(actor.stopping_at("</Path>"), asked, next(keys)):
         forks[path.group].spans += [opens, path.spans[-1]]
     asked = [continued(e, [closes], 1, budget - len(e.ids) - len(closes.ids)) for e in forks]
     for episode, whole in zip(forks, sample(actor, asked, next(keys)), strict=True):
         episode.spans, episode.text, episode.finish = whole.spans, whole.text, whole.finish
     return episodes
+
+
+def uncertain(entropies: np.ndarray, eligible: np.ndarray, count: int) -> np.ndarray:
+    """The eligible places of highest entropy, the first excepted. If there are none, the first."""
+    places = np.flatnonzero(eligible[1:]) + 1
+    if not len(places):
+        return np.zeros(1, int)
+    return places[np.argsort(-entropies[places], kind="stable")[:count]]
+
+
+@piece(min_group=2)
+def uncertain_branches(
+    actor: Actor,
+    prompts: Sequence[Prompt],
+    key: jax.Array,
+    *,
+    branches: int = 3,
+    top: int = 20,
+    characters: int = 2,
+) -> list[Episode]:
+    """CURE: each first completion has `branches` more, from one of its `top` least sure tokens.
+
+    Only tokens of at least this many `characters` count. The part that is kept takes no loss.
+    """
+    if actor.tools:
+        raise JaxrlError("rollout.method=uncertain_branches takes no tools. Remove them.")
+    branches, decode = min(branches, actor.group - 1), actor.sampler.tokenizer.decode
+    sizes = (max((prompt.copies or actor.group) // (1 + branches), 1) for prompt in prompts)
+    asked = [dataclasses.replace(p, copies=size) for p, size in zip(prompts, sizes, strict=True)]
+    trunks, rng, forks, unsure = sample(actor, asked, key), rng_of(key), [], []
+    pairs, temperature = [(e.prompt.ids, e.ids) for e in trunks], actor.decoding.temperature
+    found = actor.reader.completions(pairs, "entropy", temperature=temperature)
+    for trunk, entropies in zip(trunks, found, strict=True):
+        visible = np.array([len(decode([token]).strip()) >= characters for token in trunk.ids])
+        eligible = visible & ~np.isin(trunk.ids, actor.decoding.stop_ids)
+        place = rng.choice(uncertain(entropies, eligible, top))
+        forks.append(begun(actor, trunk.prompt, trunk.ids[:place], branches))
+        unsure.append(entropies[place])
+    actor.notes.line["branch_entropy"] = float(np.mean(unsure))
+    grown = sample(actor, forks, jax.random.fold_in(key, 1))
+    return trunks + [dataclasses.replace(e, group=trunks[e.group].group) for e in grown]

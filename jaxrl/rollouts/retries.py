@@ -7,13 +7,9 @@ import jax
 
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
-from jaxrl.rollouts.episodes import Actor, sample, spent
+from jaxrl.rollouts.episodes import Actor, first_tries, sample
+from jaxrl.rollouts.groups import flat
 from jaxrl.rollouts.worked import worked_solution
-
-
-def first_tries(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
-    """A greedy episode for each prompt, which is not trained on."""
-    return spent(actor.attempts(prompts, key, greedy=True))
 
 
 def greedy_failures(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
@@ -29,7 +25,7 @@ def greedy_baseline(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> 
     for tried, group in zip(tries, groups, strict=True):
         for episode in group:
             episode.note(greedy=tried.verdict.reward or 0.0)
-    return tries + [episode for group in groups for episode in group]
+    return tries + flat(groups)
 
 
 @piece(min_group=2)
@@ -57,4 +53,4 @@ def guided_retries(
         replaced = next(old for old in group if not old.spare)
         replaced.spare = True
         group.append(dataclasses.replace(episode, prompt=replaced.prompt, group=replaced.group))
-    return [episode for group in groups for episode in group]
+    return flat(groups)

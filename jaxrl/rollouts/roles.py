@@ -13,20 +13,12 @@ from jaxrl.episode import Episode, Prompt, Role, Verdict
 from jaxrl.errors import JaxrlError
 from jaxrl.models.stored import Companion
 from jaxrl.problem import gold_answers, text_of
-from jaxrl.rollouts.episodes import Actor, Player, rewritten, sample
+from jaxrl.rollouts.episodes import Actor, rewritten, sample
+from jaxrl.rollouts.groups import flat
 
 # Columns in which data sets keep a problem's own text and answer.
-_OWN = {
-    "prompt",
-    "question",
-    "problem",
-    "messages",
-    "answer",
-    "solution",
-    "reward_model",
-    "hops",
-    "actions",
-}
+_TEXT_COLUMNS = {"prompt", "question", "problem", "messages"}
+_OWN = _TEXT_COLUMNS | {"answer", "solution", "reward_model", "hops", "actions"}
 
 
 def acted(
@@ -41,7 +33,7 @@ def acted(
 
     Only the policy and its peers learn. Any other model's episodes are spare.
     """
-    player, learners = actor.roles.get(role, Player()), ["policy", *actor.peers]
+    player, learners = actor.player(role), ["policy", *actor.peers]
     name = model or player.model
     asked = [dataclasses.replace(p, copies=count or p.copies or actor.group) for p in prompts]
     if name == "policy":
@@ -66,14 +58,8 @@ def solved(
 ) -> list[list[Episode]]:
     """The solver's graded attempts."""
     groups = acted(actor, Role.SOLVER, prompts, key, count)
-    actor.grade([episode for group in groups for episode in group])
+    actor.grade(flat(groups))
     return groups
-
-
-def pass_rate(group: Sequence[Episode]) -> float:
-    """Over the attempts that were scored, and 0 if none was."""
-    verdicts = [episode.verdict for episode in group if episode.verdict.reward is not None]
-    return sum(verdict.correct for verdict in verdicts) / max(len(verdicts), 1)
 
 
 def pay(episode: Episode, reward: float | None) -> None:

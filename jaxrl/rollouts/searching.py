@@ -12,7 +12,8 @@ from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
 from jaxrl.errors import unknown
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.pieces import piece
-from jaxrl.rollouts.episodes import Actor, rng_of, sample, spent
+from jaxrl.rollouts.episodes import Actor, rng_of, sample
+from jaxrl.rollouts.groups import flat, mistakes, spent
 from jaxrl.rollouts.played import as_taught
 
 UNAIDED = "Answer from memory, without searching.\n{prompt}"
@@ -25,9 +26,7 @@ _PHRASES = (
 
 def _alone(actor: Actor) -> Actor:
     """With no environment, and so in one turn, which ends at the answer."""
-    stops = (*actor.decoding.stop_strings, "</answer>")
-    decoding = dataclasses.replace(actor.decoding, stop_strings=stops)
-    return dataclasses.replace(actor, tools=None, decoding=decoding)
+    return dataclasses.replace(actor.stopping_at("</answer>"), tools=None)
 
 
 def unaided(
@@ -134,10 +133,10 @@ def probes(
     The likeliest are kept, up to a `share` of the batch that then follows their accuracy.
     """
     tokenizer, rng, kept = actor.sampler.tokenizer, rng_of(key), actor.notes.kept
-    episodes = [episode for group in actor.attempts(prompts, key) for episode in group]
+    episodes = flat(actor.attempts(prompts, key))
     pool, share = [tokenizer.encode(text) for text in phrases], kept.get("probe_share", share)
-    failed = [e for e in episodes if e.verdict.reward is not None and not e.verdict.correct]
-    drawn = [e for e in failed if e.spans and not e.spans[-1].context and rng.random() < chance]
+    wrong = mistakes(episodes)
+    drawn = [e for e in wrong if e.spans and not e.spans[-1].context and rng.random() < chance]
     asked = []
     for episode in drawn:
         ids = pool[number := int(rng.integers(len(pool)))]
@@ -155,8 +154,7 @@ def probes(
         retry.text = "".join(span.text for span in retry.spans if span.source == Source.POLICY)
     actor.grade(retries)
     if retries := [retry for retry in retries if retry.finish != Finish.ERROR]:
-        kept["probe_share"] = 0.9 * share + 0.1 * sum(e.verdict.correct for e in retries) / len(
-            retries
-        )
+        right = sum(retry.verdict.correct for retry in retries)
+        kept["probe_share"] = 0.9 * share + 0.1 * right / len(retries)
     actor.notes.line["probes"] = len(retries)
     return episodes + retries

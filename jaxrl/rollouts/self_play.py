@@ -5,7 +5,7 @@ Where a proposal fails, the solver gets an earlier one from the pool or, failing
 
 import dataclasses
 import difflib
-import itertools
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,22 +17,20 @@ from jaxrl.advisers.verdicts import YES_OR_NO
 from jaxrl.episode import Episode, Prompt, Role
 from jaxrl.errors import JaxrlError, excerpt, unknown
 from jaxrl.problem import gold_answers, text_of
-from jaxrl.rollouts.episodes import Actor, Player, keys_of, numbered, rng_of
-from jaxrl.rollouts.pool import Candidate
-from jaxrl.rollouts.roles import (
-    acted,
-    asked_as,
-    between,
-    derived,
-    leaks,
+from jaxrl.rollouts.episodes import Actor, keys_of, rng_of
+from jaxrl.rollouts.groups import (
+    Groups,
+    first_mistakes,
+    flat,
+    mean_reward,
+    numbered,
     pass_rate,
-    pay,
-    solved,
-    verdicts,
+    with_rewards,
 )
+from jaxrl.rollouts.pool import Candidate, passing
+from jaxrl.rollouts.roles import acted, asked_as, between, derived, leaks, pay, solved, verdicts
 from jaxrl.tools.syntax import code_of, parses
 
-Groups = list[list[Episode]]
 PAYS: dict[str, Callable[[float, float], float]] = {
     "failure": lambda rate, penalty: 1 - rate,
     "balance": lambda rate, penalty: 4 * rate * (1 - rate),
@@ -67,13 +65,11 @@ def contest(
     If the answers are `unchecked`, a problem that no attempt solves counts as unsolvable.
     """
     found, pool = actor.problems.screened(candidates), actor.problems
-    valid = {place: c for place, c in enumerate(found) if isinstance(c, Prompt)}
+    valid = passing(found)
     owners = [number for number, group in enumerate(proposals) for _ in group]
-    served, learning = {owners[place] for place in valid}, actor.roles.get(Role.SOLVER, Player())
-    failed = [
-        seed for number, seed in enumerate(seeds) if number not in served and learning.trained
-    ]
-    groups = solve([*valid.values(), *pool.mixed(failed, 1.0, rng)])
+    served, learning = {owners[place] for place in valid}, actor.player(Role.SOLVER).trained
+    unserved = [seed for number, seed in enumerate(seeds) if number not in served and learning]
+    groups = solve([*valid.values(), *pool.mixed(unserved, 1.0, rng)])
     attempts = dict(zip(valid, groups, strict=False))
     for place in (place for place in valid if unchecked and not pass_rate(attempts[place])):
         found[place] = "unsolvable"
@@ -94,9 +90,9 @@ def _paid(
     refused: float = 0.0,
     measure: Callable[[list[Episode]], float] = pass_rate,
 ) -> Groups:
-    for proposal, group in zip(itertools.chain(*proposals), attempts, strict=True):
-        scored = any(episode.verdict.reward is not None for episode in group)
-        pay(proposal, refused if not group else rule(measure(group)) if scored else None)
+    for proposal, group in zip(flat(proposals), attempts, strict=True):
+        earned = rule(measure(group)) if with_rewards(group) else None
+        pay(proposal, earned if group else refused)
     if rates := [measure(group) for group in attempts if group]:
         actor.notes.line["pool/solved"] = float(np.mean(rates))
     return proposals
@@ -134,12 +130,8 @@ def self_play(
         return "leaking" if leaking else derived(seed, question, str(answer))
 
     found = [candidate(seed, e.text) for seed, (e,) in zip(prompts, proposals, strict=True)]
-    attempts, groups = contest(
-        *(actor, proposals, prompts, found),
-        solve=lambda problems: solved(actor, problems, next(keys)),
-        rng=rng_of(key),
-        unchecked=not truth,
-    )
+    solve = functools.partial(solved, actor, key=next(keys))
+    attempts, groups = contest(actor, proposals, prompts, found, solve, rng_of(key), not truth)
     return numbered(groups + _paid(actor, proposals, attempts, lambda s: PAYS[pay](s, penalty)))
 
 
@@ -185,8 +177,8 @@ def search_self_play(
         passages = "\n".join(evidence[n] for n in rng.permutation([place, *others]))
         return [{"role": "user", "content": _READ.format(passages=passages, question=question)}]
 
-    found = actor.problems.screened(list(map(candidate, prompts, sum(proposals, []), evidence)))
-    valid = {place: c for place, c in enumerate(found) if isinstance(c, Prompt)}
+    found = actor.problems.screened(list(map(candidate, prompts, flat(proposals), evidence)))
+    valid = passing(found)
     replies = actor.consult(
         reader, [reading(n, text_of(p.problem.prompt)) for n, p in valid.items()]
     )
@@ -197,9 +189,8 @@ def search_self_play(
     actor.grade(checks)
     for place in (check.group for check in checks if not check.verdict.correct):
         found[place] = "unsolvable"
-    attempts, groups = contest(
-        actor, proposals, prompts, found, lambda problems: solved(actor, problems, next(keys)), rng
-    )
+    solve = functools.partial(solved, actor, key=next(keys))
+    attempts, groups = contest(actor, proposals, prompts, found, solve, rng)
     return numbered(groups + _paid(actor, proposals, attempts, lambda rate: 1 - rate))
 
 
@@ -249,20 +240,14 @@ def bug_self_play(
     proposals = acted(actor, Role.PROPOSER, asked, next(keys))
     texts = [episode.text for (episode,) in proposals]
     found = actor.problems.screened([bug(*pair, 1) for pair in zip(prompts, texts, strict=True)])
-    runs = [Episode(c, n, [], texts[n]) for n, c in enumerate(found) if isinstance(c, Prompt)]
+    runs = [Episode(c, n, [], texts[n]) for n, c in passing(found).items()]
     actor.grade(runs)
     for run in (run for run in runs if run.verdict.correct or run.verdict.reward is None):
         found[run.group] = "rejected" if run.verdict.correct else "unsolvable"
-    attempts, groups = contest(
-        *(actor, proposals, prompts, found),
-        solve=lambda problems: solved(actor, problems, next(keys)),
-        rng=rng_of(key),
-    )
-    failed = (
-        [e for e in g if e.verdict.reward is not None and not e.verdict.correct] for g in attempts
-    )
-    again = actor.problems.admit([bug(own[0].prompt, own[0].text, 2) for own in failed if own], {})
-    actor.notes.line["pool/second_order"] = sum(isinstance(c, Prompt) for c in again)
+    solve = functools.partial(solved, actor, key=next(keys))
+    attempts, groups = contest(actor, proposals, prompts, found, solve, rng_of(key))
+    again = actor.problems.admit([bug(e.prompt, e.text, 2) for e in first_mistakes(attempts)], {})
+    actor.notes.line["pool/second_order"] = len(passing(again))
     actor.notes.line["pool/size"] = len(actor.problems.made.rows)
     _paid(actor, proposals, attempts, lambda rate: PAYS["solvable"](rate, penalty), refused=-1.0)
     return numbered(groups + proposals)
@@ -285,7 +270,7 @@ def instruction_self_play(
     Whichever of the two roles is trained gets the groups. The request is the column `request`, or
     else the prompt.
     """
-    keys, instructing = keys_of(key), actor.roles.get(Role.PROPOSER, Player()).trained
+    keys, instructing = keys_of(key), actor.player(Role.PROPOSER).trained
     requests = [p.problem.columns.get("request") or text_of(p.problem.prompt) for p in prompts]
     asked = [
         asked_as(actor, p, template, request=r) for p, r in zip(prompts, requests, strict=True)
@@ -301,8 +286,8 @@ def instruction_self_play(
         rubric = [{"criterion": line, "points": 1} for line in lines]
         return derived(seed, text_of(whole.problem.prompt), None, request=request, rubric=rubric)
 
-    found = actor.problems.screened(list(map(candidate, itertools.chain(*proposals))))
-    valid = {n: c.problem.columns for n, c in enumerate(found) if isinstance(c, Prompt)}
+    found = actor.problems.screened(list(map(candidate, flat(proposals))))
+    valid = {place: prompt.problem.columns for place, prompt in passing(found).items()}
     items = [
         {"request": own["request"], "constraints": [item["criterion"] for item in own["rubric"]]}
         for own in valid.values()
@@ -311,16 +296,8 @@ def instruction_self_play(
         valid, verdicts(actor, judge, _COMPATIBLE, items, YES_OR_NO), strict=True
     ):
         found[place] = found[place] if sound else "unsolvable"
-    following = actor.roles.get(Role.SOLVER, Player()).trained
-    attempts, groups = contest(
-        *(actor, proposals, prompts, found),
-        solve=lambda problems: solved(actor, problems, next(keys), 0 if following else 1),
-        rng=rng_of(key),
-    )
-
-    def share_met(group: list[Episode]) -> float:
-        return float(
-            np.mean([e.verdict.reward for e in group if e.verdict.reward is not None] or 0)
-        )
-
-    return numbered(groups + _paid(actor, proposals, attempts, lambda s: 1 - s, measure=share_met))
+    count = 0 if actor.player(Role.SOLVER).trained else 1
+    solve = functools.partial(solved, actor, key=next(keys), count=count)
+    attempts, groups = contest(actor, proposals, prompts, found, solve, rng_of(key))
+    paid = _paid(actor, proposals, attempts, lambda met: 1 - met, measure=mean_reward)
+    return numbered(groups + paid)

@@ -16,10 +16,10 @@ from jaxrl.episode import Episode, Prompt, Role, Verdict
 from jaxrl.errors import unknown
 from jaxrl.pieces import piece
 from jaxrl.problem import text_of
-from jaxrl.rollouts.episodes import Actor, Player, keys_of, numbered, rng_of
+from jaxrl.rollouts.episodes import Actor, keys_of, rng_of
+from jaxrl.rollouts.groups import first_mistakes, numbered, pass_rate, rewards_of
 from jaxrl.rollouts.pool import Candidate
-from jaxrl.rollouts.restarts import rewards_of
-from jaxrl.rollouts.roles import acted, asked_as, derived, leaks, pass_rate
+from jaxrl.rollouts.roles import acted, asked_as, derived, leaks
 from jaxrl.rollouts.worked import rated, worked_solution
 from jaxrl.rollouts.writing import written_problems
 
@@ -143,16 +143,13 @@ def socratic(
     """
     keys, prompts = keys_of(key), actor.problems.mixed(prompts, share, rng_of(key))
     groups = actor.attempts(prompts, next(keys))
-    wrong = (
-        [e for e in g if e.verdict.reward is not None and not e.verdict.correct] for g in groups
-    )
-    failures = [own[0] for own in wrong if own]
+    failures = first_mistakes(groups)
     items = [{"problem": text_of(e.prompt.problem.prompt), "attempt": e.text} for e in failures]
     written = written_problems(actor, writer, _FROM_FAILURE, [e.prompt for e in failures], items, 1)
     admitted = actor.problems.admit([candidate for (candidate,) in written], actor.notes.line)
     new = [(c, e) for c, e in zip(admitted, failures, strict=True) if isinstance(c, Prompt)]
     fresh = actor.attempts([prompt for prompt, _ in new], next(keys))
-    player, plain = actor.roles.get(Role.PROPOSER, Player()), dataclasses.replace(actor, tools=None)
+    player, plain = actor.player(Role.PROPOSER), dataclasses.replace(actor, tools=None)
     lessons, learners = [], ["policy", *actor.peers]
     for (prompt, failure), group in zip(new, fresh, strict=True):
         if player.trained and player.model in learners:

@@ -52,11 +52,8 @@ class Toolkit(Allowance):
         if request.fault:
             return False, request.fault, 0.0
         if request.name not in self.tools:
-            return (
-                False,
-                f"Error: there is no such tool. Call one of: {', '.join(self.tools)}.",
-                0.0,
-            )
+            names = ", ".join(self.tools)
+            return False, f"Error: there is no such tool. Call one of: {names}.", 0.0
         if seconds <= 0:
             return False, "Error: no time is left for tools.", 0.0
         started = time.monotonic()

@@ -11,7 +11,8 @@ import numpy as np
 from jaxrl.episode import Episode, Prompt, Role, Source, Span, Verdict
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.pieces import piece
-from jaxrl.rollouts.episodes import Actor, numbered, sample
+from jaxrl.rollouts.episodes import Actor, sample
+from jaxrl.rollouts.groups import numbered
 from jaxrl.rollouts.growers import searched
 from jaxrl.rollouts.worked import rated
 from jaxrl.trees import Node, Tree

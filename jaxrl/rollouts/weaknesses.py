@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
-from scipy.special import softmax
 
 from jaxrl.advisers.verdicts import scale
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.problem import text_of
-from jaxrl.rollouts.episodes import Actor, keys_of, numbered, rng_of, spent
-from jaxrl.rollouts.pool import Candidate
-from jaxrl.rollouts.roles import pass_rate, verdicts
+from jaxrl.rollouts.episodes import Actor, chances_of, keys_of, rng_of
+from jaxrl.rollouts.groups import numbered, pass_rate, spent
+from jaxrl.rollouts.pool import Candidate, passing
+from jaxrl.rollouts.roles import verdicts
 from jaxrl.rollouts.writing import written_lists, written_problems
 
 _MOST_PROBLEMS, _MOST_RATES = 16384, 16
@@ -43,10 +43,6 @@ def budgets(failure_rates: Mapping[str, float], count: int) -> dict[str, int]:
     }
 
 
-def concept_chances(scores: Sequence[float], temperature: float) -> np.ndarray:
-    return softmax(np.array(scores) / temperature)
-
-
 def _cosine(first: str, second: str) -> float:
     """Of their sets of letter triples."""
     ours, theirs = ({f" {x} "[n : n + 3] for n in range(len(x))} for x in (first, second))
@@ -64,7 +60,7 @@ def recombined(
             sum(_cosine(new, old) + sum(new in x and old in x for x in lists) for old in chosen)
             for new in left
         ]
-        chosen.append(left[rng.choice(len(left), p=concept_chances(scores, temperature))])
+        chosen.append(left[rng.choice(len(left), p=chances_of(scores, temperature))])
     return chosen
 
 
@@ -81,7 +77,7 @@ def _vetted(
     actor: Actor, found: list[Candidate], writer: str, judge: str, agree: int
 ) -> list[Candidate]:
     """Of two ratings one must be perfect and none bad, and `agree` new answers must be the same."""
-    valid = {place: c.problem for place, c in enumerate(found) if isinstance(c, Prompt)}
+    valid = {place: prompt.problem for place, prompt in passing(found).items()}
 
     def items(times: int) -> list[dict[str, object]]:
         asked = (text_of(problem.prompt) for problem in valid.values())
@@ -134,19 +130,18 @@ def from_weaknesses(
     for index in sorted(int(index) for index, rates in history.items() if is_weak(rates, flat)):
         weak[pool[index].problem.source].append(pool[index])
     seeds, items = [], []
-    for source, budget in budgets(
-        {s: len(own) / seen[s] for s, own in weak.items()}, count
-    ).items():
+    failure_rates = {source: len(own) / seen[source] for source, own in weak.items()}
+    for source, budget in budgets(failure_rates, count).items():
         examples = [weak[source][n] for n in rng.permutation(len(weak[source]))[:count]]
         lists = _concepts(actor, writer, examples)
-        actor.notes.line[f"weak/{source}"] = len(weak[source]) / seen[source]
+        actor.notes.line[f"weak/{source}"] = failure_rates[source]
         for _ in range(budget):
             seeds.append(examples[0])
             chosen = recombined(lists, concepts, temperature, rng)
             items.append({"category": source, "concepts": chosen, "draw": int(rng.integers(2**31))})
     written = written_problems(actor, writer, _WRITE, seeds, items, 1)
     found = _vetted(actor, pool.screened([c for (c,) in written]), writer, judge, agree)
-    valid = {place: c for place, c in enumerate(found) if isinstance(c, Prompt)}
+    valid = passing(found)
     tried = actor.attempts([*valid.values()], next(keys))
     for place, group in zip(valid, tried, strict=True):
         found[place] = found[place] if low <= pass_rate(group) <= high else "rejected"

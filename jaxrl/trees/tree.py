@@ -77,12 +77,14 @@ class Node:
 
 
 class Tree:
-    """Attributes:
-    number: Among the trees that were searched together.
-    nodes: Oldest first.
-    sampled: Every step that was sampled for it: repeats and rollouts too.
-    computed: For a tree that shares a cache, its part of the tokens that went through the network.
-    last: The node that was expanded last.
+    """The search for one prompt.
+
+    Attributes:
+        number: Among the trees that were searched together.
+        nodes: Oldest first.
+        sampled: Every step that was sampled for it: repeats and rollouts too.
+        computed: If it shares a cache, its part of the tokens that went through the network.
+        last: The node that was expanded last.
     """
 
     def __init__(self, prompt: Prompt, number: int, rng: np.random.Generator):
