@@ -32,8 +32,8 @@ from jaxrl.objectives.turns import (
 )
 from jaxrl.rewards import answers, shaping
 from jaxrl.rewards.turns import by_turns
+from jaxrl.rollouts.agents.searching import phrase_logp, without_results
 from jaxrl.rollouts.episodes import chances_of
-from jaxrl.rollouts.searching import phrase_logp, without_results
 from jaxrl.tasks.wiki import identifies
 
 

@@ -291,7 +291,7 @@ def test_a_model_plays_the_customer_and_hears_the_policy_as_data():
 
 @pytest.mark.slow
 def test_a_loaded_model_can_play_the_customer(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl.rollouts.world._MOST_REPLY_TOKENS", 16)
+    monkeypatch.setattr("jaxrl.rollouts.turns.world._MOST_REPLY_TOKENS", 16)
 
     def silent():
         return jaxrl.Task([jaxrl.Problem("x" * n + ": ", "ok") for n in range(1, 900, 60)], [])

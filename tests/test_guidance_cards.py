@@ -15,9 +15,9 @@ from jaxrl.episode import Source
 from jaxrl.models.outputs import jensen_shannon
 from jaxrl.pieces import Notes
 from jaxrl.rewards.rubrics import rubric_score
-from jaxrl.rollouts import hints
-from jaxrl.rollouts.demonstrations import switch_chance
-from jaxrl.rollouts.restarts import uncertain
+from jaxrl.rollouts.guidance import hints
+from jaxrl.rollouts.guidance.demonstrations import switch_chance
+from jaxrl.rollouts.search.restarts import uncertain
 from jaxrl.selection import replays
 from jaxrl.selection.buffer import Buffer, Moment
 from jaxrl.training.schema import plain

@@ -31,7 +31,8 @@ from jaxrl.rewards import (
     rubrics,
 )
 from jaxrl.rewards.exercises import filled_blanks, filled_code, predicted_run, reordered
-from jaxrl.rollouts import checking, pairing, posed, ratings
+from jaxrl.rollouts import posed
+from jaxrl.rollouts.judging import checking, pairing, ratings
 from jaxrl.statistics.samples import calibration_error
 from jaxrl.surveys.checking import summed_scores
 from jaxrl.tasks.exercises import exercise_from

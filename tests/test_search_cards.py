@@ -16,18 +16,11 @@ from jaxrl.episode import Finish, Prompt, Role, Source, Span, Verdict
 from jaxrl.objectives.terms import Tokens, kl_penalty, relaxed_kl
 from jaxrl.pieces import stateful
 from jaxrl.rewards.parallel import alternating, form_of
-from jaxrl.rollouts import (
-    judged_play,
-    navigator,
-    proofs,
-    restarts,
-    synthesis,
-    tree_rows,
-    weaknesses,
-)
 from jaxrl.rollouts.episodes import chances_of
 from jaxrl.rollouts.groups import rewards_of
-from jaxrl.rollouts.self_play import PAYS
+from jaxrl.rollouts.search import navigator, proofs, restarts, tree_rows
+from jaxrl.rollouts.self_play import judged_play, synthesis, weaknesses
+from jaxrl.rollouts.self_play.contests import PAYS
 from jaxrl.trees import Node, Tree, backups, selections
 from jaxrl.trees.search import allowed_width, edit_distance, likelihood
 

@@ -21,8 +21,8 @@ from jaxrl.objectives.terms import Tokens, target_entropy
 from jaxrl.pieces import fading
 from jaxrl.rewards.lengths import target_length
 from jaxrl.rewards.shaping import family_mean
+from jaxrl.rollouts.guidance.subproblems import tagged
 from jaxrl.rollouts.limits import cycling, rising
-from jaxrl.rollouts.subproblems import tagged
 from jaxrl.selection import gates, refills
 from jaxrl.selection.trajectories import mean_correlation
 from jaxrl.statistics.runs import quadratic_fit

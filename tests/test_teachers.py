@@ -19,10 +19,10 @@ from jaxrl.models.reading import Reader
 from jaxrl.models.scoring import Policy, View
 from jaxrl.models.stored import Companion
 from jaxrl.models.transformer import output_matrix
-from jaxrl.rollouts.demonstrations import best_understood, solutions_of
 from jaxrl.rollouts.episodes import Actor, sample
-from jaxrl.rollouts.feedback import critiques
-from jaxrl.rollouts.hints import escalating_hints
+from jaxrl.rollouts.guidance.demonstrations import best_understood, solutions_of
+from jaxrl.rollouts.guidance.feedback import critiques
+from jaxrl.rollouts.guidance.hints import escalating_hints
 from jaxrl.sampling.decode import Decoding
 from jaxrl.training.columns import after_marker
 from jaxrl.training.micro_batches import Limits, cut

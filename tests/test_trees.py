@@ -15,9 +15,9 @@ from jaxrl.cli.main import main
 from jaxrl.episode import Finish, Prompt, Source, Span, Verdict
 from jaxrl.pieces import Bound
 from jaxrl.rewards.proofs import proof
-from jaxrl.rollouts import node_values, tree_rows
 from jaxrl.rollouts.episodes import Actor
-from jaxrl.rollouts.growers import searched
+from jaxrl.rollouts.search import node_values, tree_rows
+from jaxrl.rollouts.search.growers import searched
 from jaxrl.sampling.decode import Decoding
 from jaxrl.surveys.searching import best_of, weighted_vote
 from jaxrl.tasks import targets

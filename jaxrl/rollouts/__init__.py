@@ -1,32 +1,16 @@
-"""How prompts become episodes. A rollout is `function(actor, prompts, key, **settings)`."""
+"""How prompts become episodes. A rollout is `function(actor, prompts, key, **settings)`.
+
+The modules here are what the methods share, and those that read or pose the data's own problems.
+The folders have the other methods by family, and `turns` has tools and environments.
+"""
 
 from jaxrl.pieces import Library
-from jaxrl.rollouts import (
-    checking,
-    demonstrations,
-    episodes,
-    feedback,
-    hints,
-    judged_play,
-    limits,
-    navigator,
-    node_values,
-    pairing,
-    played,
-    posed,
-    prefaces,
-    proofs,
-    ratings,
-    restarts,
-    retries,
-    searching,
-    self_play,
-    subproblems,
-    synthesis,
-    tree_rows,
-    weaknesses,
-    worked,
-)
+from jaxrl.rollouts import episodes, limits, posed, worked
+from jaxrl.rollouts.agents import played, prefaces, searching
+from jaxrl.rollouts.guidance import demonstrations, feedback, hints, retries, subproblems
+from jaxrl.rollouts.judging import checking, pairing, ratings
+from jaxrl.rollouts.search import navigator, node_values, proofs, restarts, tree_rows
+from jaxrl.rollouts.self_play import contests, judged_play, synthesis, weaknesses
 from jaxrl.trees.search import likelihood
 
 ROLLOUTS: Library = {
@@ -53,8 +37,8 @@ ROLLOUTS: Library = {
         *(played.played, played.corrected_thoughts),
         *(searching.dual_paths, searching.self_search, searching.probes),
         *(prefaces.experience_notes, prefaces.instruction_population, prefaces.failed_again),
-        *(self_play.self_play, self_play.search_self_play, self_play.bug_self_play),
-        *(self_play.instruction_self_play, judged_play.judged_self_play, judged_play.discussion),
+        *(contests.self_play, contests.search_self_play, contests.bug_self_play),
+        *(contests.instruction_self_play, judged_play.judged_self_play, judged_play.discussion),
         *(synthesis.evolving_prompts, synthesis.restructured, synthesis.socratic),
         *(weaknesses.from_weaknesses, navigator.navigated),
         *(tree_rows.tree_paths, tree_rows.tree_ratings, tree_rows.deep_search),

@@ -17,8 +17,8 @@ from jaxrl.models.transformer import Params
 from jaxrl.pieces import Notes, traits
 from jaxrl.rollouts.groups import spent
 from jaxrl.rollouts.pool import ProblemPool
-from jaxrl.rollouts.toolkit import Toolkit
-from jaxrl.rollouts.world import World
+from jaxrl.rollouts.turns.toolkit import Toolkit
+from jaxrl.rollouts.turns.world import World
 from jaxrl.runtime import hosts
 from jaxrl.sampling.completion import Completion, release
 from jaxrl.sampling.decode import Decoding

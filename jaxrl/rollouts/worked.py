@@ -11,7 +11,7 @@ from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.pieces import piece
 from jaxrl.problem import Problem, is_false
 from jaxrl.rollouts.episodes import Actor
-from jaxrl.rollouts.world import World
+from jaxrl.rollouts.turns.world import World
 
 Sides = Callable[[Problem], tuple[str | None, str | None]]
 

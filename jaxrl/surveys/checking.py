@@ -9,10 +9,10 @@ from jaxrl.episode import Episode
 from jaxrl.pieces import piece
 from jaxrl.rewards.graded import picks_best, scores_in
 from jaxrl.rewards.learned import scores
-from jaxrl.rollouts.checking import CAN_SOLVE, VERDICTS, last_verdict
 from jaxrl.rollouts.episodes import sample
+from jaxrl.rollouts.judging.checking import CAN_SOLVE, VERDICTS, last_verdict
+from jaxrl.rollouts.judging.ratings import labelled_texts
 from jaxrl.rollouts.posed import posed
-from jaxrl.rollouts.ratings import labelled_texts
 from jaxrl.surveys.probes import Metrics
 from jaxrl.surveys.survey import Survey
 

@@ -10,7 +10,7 @@ from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.problem import text_of
 from jaxrl.rollouts.episodes import Actor, keys_of
-from jaxrl.rollouts.growers import searched
+from jaxrl.rollouts.search.growers import searched
 from jaxrl.rollouts.writing import written_lists
 from jaxrl.surveys.probes import Metrics
 from jaxrl.surveys.survey import Survey

@@ -12,10 +12,10 @@ import numpy as np
 from jaxrl.episode import Episode, Role
 from jaxrl.pieces import piece
 from jaxrl.rewards.text import given_answer
-from jaxrl.rollouts import navigator
 from jaxrl.rollouts.episodes import keys_of
-from jaxrl.rollouts.growers import Continuing, Playing, planted
 from jaxrl.rollouts.roles import acted
+from jaxrl.rollouts.search import navigator
+from jaxrl.rollouts.search.growers import Continuing, Playing, planted
 from jaxrl.statistics.samples import vote
 from jaxrl.surveys.probes import Metrics, doubling
 from jaxrl.surveys.survey import Survey

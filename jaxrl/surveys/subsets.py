@@ -17,7 +17,7 @@ from jaxrl.curricula import Pool
 from jaxrl.episode import Prompt
 from jaxrl.errors import JaxrlError
 from jaxrl.pieces import Library
-from jaxrl.rollouts.searching import UNAIDED, unaided
+from jaxrl.rollouts.agents.searching import UNAIDED, unaided
 from jaxrl.selection.gates import within
 from jaxrl.surveys.measures import solution_ids
 from jaxrl.surveys.survey import Survey, spread_over

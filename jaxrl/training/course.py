@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxrl.pieces import Notes
-from jaxrl.rollouts.prefaces import prefaced
+from jaxrl.rollouts.agents.prefaces import prefaced
 from jaxrl.surveys import Survey, probed
 from jaxrl.training import summaries
 from jaxrl.training.experiment import Experiment, answer_greedily

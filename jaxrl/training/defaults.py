@@ -5,7 +5,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxrl.models.lora import TARGETS
-from jaxrl.rollouts.formats import CODE_INSTRUCTION
+from jaxrl.rollouts.turns.formats import CODE_INSTRUCTION
 
 
 def stage_defaults() -> dict[str, Any]:

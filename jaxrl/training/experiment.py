@@ -26,7 +26,7 @@ from jaxrl.problem import Problem
 from jaxrl.rollouts import ROLLOUTS
 from jaxrl.rollouts.episodes import Actor
 from jaxrl.rollouts.pool import Admission
-from jaxrl.rollouts.world import World
+from jaxrl.rollouts.turns.world import World
 from jaxrl.runtime import chips, hosts
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.monitors import say

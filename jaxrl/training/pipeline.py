@@ -15,7 +15,7 @@ from jaxrl.episode import Episode, Prompt
 from jaxrl.errors import JaxrlError
 from jaxrl.rollouts.episodes import Actor, episode_of
 from jaxrl.rollouts.pool import ProblemPool
-from jaxrl.rollouts.world import lost
+from jaxrl.rollouts.turns.world import lost
 from jaxrl.runtime.process import Meter
 from jaxrl.sampling.completion import Completion, release
 from jaxrl.sampling.sampler import Group

@@ -14,8 +14,8 @@ from jaxrl.episode import Prompt
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.models.folder import ModelFolder
 from jaxrl.problem import Problem, Task
-from jaxrl.rollouts.toolkit import Toolkit
-from jaxrl.rollouts.world import World
+from jaxrl.rollouts.turns.toolkit import Toolkit
+from jaxrl.rollouts.turns.world import World
 from jaxrl.tasks import TASKS
 from jaxrl.tasks.layouts import load_problems
 from jaxrl.tasks.split import hold_out, prompt_digest

@@ -17,10 +17,10 @@ from jaxrl.models.stored import Companion
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
 from jaxrl.rewards.panel import Panel
-from jaxrl.rollouts.allowance import Allowance
-from jaxrl.rollouts.formats import CodeTags, Dialogue, JsonCalls
-from jaxrl.rollouts.toolkit import Toolkit
-from jaxrl.rollouts.world import World, offered
+from jaxrl.rollouts.turns.allowance import Allowance
+from jaxrl.rollouts.turns.formats import CodeTags, Dialogue, JsonCalls
+from jaxrl.rollouts.turns.toolkit import Toolkit
+from jaxrl.rollouts.turns.world import World, offered
 from jaxrl.runtime import hosts
 from jaxrl.tools.functions import function_tool, python_tool
 from jaxrl.tools.servers import server_tools

@@ -12,9 +12,9 @@ from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
 from jaxrl.errors import unknown
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.pieces import piece
+from jaxrl.rollouts.agents.played import as_taught
 from jaxrl.rollouts.episodes import Actor, rng_of, sample
 from jaxrl.rollouts.groups import flat, mistakes, spent
-from jaxrl.rollouts.played import as_taught
 
 UNAIDED = "Answer from memory, without searching.\n{prompt}"
 _PHRASES = (

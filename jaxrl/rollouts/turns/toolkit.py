@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from jaxrl.episode import Call, Finish, Prompt
 from jaxrl.errors import Unscorable
-from jaxrl.rollouts.allowance import Allowance
-from jaxrl.rollouts.formats import Format, Request
+from jaxrl.rollouts.turns.allowance import Allowance
+from jaxrl.rollouts.turns.formats import Format, Request
 from jaxrl.sampling.completion import Completion, Reply
 from jaxrl.tools import SandboxError
 from jaxrl.tools.functions import Tool

@@ -13,7 +13,7 @@ from jaxrl.errors import JaxrlError, unknown
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, sample
 from jaxrl.rollouts.groups import numbered
-from jaxrl.rollouts.growers import searched
+from jaxrl.rollouts.search.growers import searched
 from jaxrl.rollouts.worked import rated
 from jaxrl.trees import Node, Tree
 

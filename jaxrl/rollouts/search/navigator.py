@@ -16,8 +16,8 @@ from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, first_tries, keys_of, rng_of, sample
 from jaxrl.rollouts.groups import spent
-from jaxrl.rollouts.node_values import text_scores
 from jaxrl.rollouts.roles import asked_as
+from jaxrl.rollouts.search.node_values import text_scores
 
 _SO_FAR = "{prompt}\nReasoning so far:\n{thoughts}\n"
 # The last one ends the episode.

@@ -12,7 +12,7 @@ from jaxrl.rollouts.episodes import Actor, keys_of, rng_of
 from jaxrl.rollouts.groups import Groups, flat, numbered
 from jaxrl.rollouts.pool import Candidate, passing
 from jaxrl.rollouts.roles import acted, asked_as, between, derived, pay
-from jaxrl.rollouts.self_play import contest
+from jaxrl.rollouts.self_play.contests import contest
 
 _PROPOSE = (
     "Here is a question:\n{prompt}\nWrite a new, hard and well-posed one between <question> and "

@@ -16,8 +16,8 @@ from jaxrl.episode import Call, Finish, Prompt, Source
 from jaxrl.errors import JaxrlError, Unscorable
 from jaxrl.models.stored import Companion
 from jaxrl.problem import Problem
-from jaxrl.rollouts.allowance import Allowance
-from jaxrl.rollouts.formats import Dialogue
+from jaxrl.rollouts.turns.allowance import Allowance
+from jaxrl.rollouts.turns.formats import Dialogue
 from jaxrl.runtime import hosts
 from jaxrl.sampling.completion import Completion, Reply
 

@@ -10,9 +10,9 @@ from jaxrl.errors import JaxrlError
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, keys_of
 from jaxrl.rollouts.groups import numbered, pass_rate, spent, with_rewards
-from jaxrl.rollouts.growers import state_prompt
 from jaxrl.rollouts.roles import acted
-from jaxrl.rollouts.tree_rows import grown, unused
+from jaxrl.rollouts.search.growers import state_prompt
+from jaxrl.rollouts.search.tree_rows import grown, unused
 from jaxrl.trees import Node
 
 _FEWEST_TO_FILTER = 10

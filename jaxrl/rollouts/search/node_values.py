@@ -12,7 +12,7 @@ from jaxrl.advisers import loaded
 from jaxrl.errors import JaxrlError
 from jaxrl.problem import Problem
 from jaxrl.rollouts.episodes import Actor
-from jaxrl.rollouts.growers import Sampling
+from jaxrl.rollouts.search.growers import Sampling
 from jaxrl.trees import Node
 
 

@@ -15,9 +15,9 @@ from scipy.special import expit
 
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import fading, piece
-from jaxrl.rollouts.demonstrations import solutions_of
 from jaxrl.rollouts.episodes import Actor, begun, first_tries, rng_of, sample
 from jaxrl.rollouts.groups import failed, flat, spent
+from jaxrl.rollouts.guidance.demonstrations import solutions_of
 
 _GRID = np.meshgrid(np.linspace(1, 50, 50), np.linspace(-1, 0, 51), np.arange(10) / 20)
 _SLOPE, _SHIFT, _FLOOR = (axis.ravel() for axis in _GRID)

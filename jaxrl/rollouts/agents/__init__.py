@@ -1,0 +1,1 @@
+"""Rollouts for agents: from an expert, for search agents, and with learned prefaces."""

@@ -1,0 +1,1 @@
+"""Rollouts in which the policy gets help: solutions, hints, critiques or subproblems."""

@@ -1,0 +1,1 @@
+"""Rollouts that teach a model to judge: by critiques, by pairs or by labels."""

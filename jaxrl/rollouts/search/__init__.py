@@ -1,0 +1,1 @@
+"""Rollouts that search over steps, or go on from the middle of an attempt."""

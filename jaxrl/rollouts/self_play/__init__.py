@@ -1,0 +1,1 @@
+"""Rollouts in which models make the problems, or score each other."""

@@ -1,0 +1,1 @@
+"""The other side of an episode with several turns: tools or an environment."""
