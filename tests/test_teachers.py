@@ -22,7 +22,8 @@ from jaxrl.models.transformer import output_matrix
 from jaxrl.rollouts.episodes import Actor, sample
 from jaxrl.rollouts.guidance.demonstrations import best_understood, solutions_of
 from jaxrl.rollouts.guidance.feedback import critiques
-from jaxrl.rollouts.guidance.hints import escalating_hints
+from jaxrl.rollouts.guidance.hints import escalating_hints, rubric_scaffold
+from jaxrl.rollouts.guidance.retries import guided_retries
 from jaxrl.sampling.decode import Decoding
 from jaxrl.training.columns import after_marker
 from jaxrl.training.micro_batches import Limits, cut
@@ -117,6 +118,22 @@ def test_hints_grow_until_a_group_succeeds(models):
     )
     found = [(len(e.prompt.ids) - 1, e.spare, e.group) for e in episodes]
     assert found == [(0, True, 0)] * 4 + [(10, True, 0)] * 4 + [(20, False, 0)] * 4
+
+
+def test_a_group_that_could_not_be_scored_gets_no_guidance(models):
+    actor = actor_of(models[0])
+    prompts = prompts_of(actor, jaxrl.Problem("?", "7"))
+    unscored = dataclasses.replace(actor, grade=lambda episodes: None)
+    found = (guided_retries(one, prompts, KEY, template="{solution}") for one in (actor, unscored))
+    assert [sum(episode.spare for episode in episodes) for episodes in found] == [2, 0]
+
+
+def test_a_scaffold_keeps_the_size_of_a_group_of_one(models):
+    actor, rubric = actor_of(models[0]), [{"criterion": "a", "points": 1}]
+    (prompt,) = prompts_of(actor, jaxrl.Problem("?", columns={"rubric": rubric}))
+    asked = [dataclasses.replace(prompt, copies=1), prompt]
+    episodes = rubric_scaffold(actor, asked, KEY, 10, template="{criteria}{prompt}")
+    assert [episode.group for episode in episodes] == [0, 1, 1, 1, 1]
 
 
 def test_the_solutions_that_the_policy_follows_best_replace_failures(models):

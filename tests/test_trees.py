@@ -12,7 +12,7 @@ from helpers import TINY, family_folder, sampler_of, tiny_config
 
 import jaxrl
 from jaxrl.cli.main import main
-from jaxrl.episode import Finish, Prompt, Source, Span, Verdict
+from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
 from jaxrl.pieces import Bound
 from jaxrl.rewards.proofs import proof
 from jaxrl.rollouts.episodes import Actor
@@ -234,6 +234,19 @@ def eval_walk(walk):
     for move in walk.split():
         number = number * int(move[1]) if move[0] == "*" else number + int(move)
     return number
+
+
+def test_a_state_that_two_steps_reach_at_once_is_opened_once(model, monkeypatch):
+    def sample(actor, prompts, key):
+        spans = (
+            Span(Source.POLICY, list(s.encode()), [-1.0], text=s) for s in ("1", " 1", "1", "5")
+        )
+        return [Episode(prompts[0], 0, [span], span.text) for span in spans]
+
+    monkeypatch.setattr("jaxrl.rollouts.search.growers.sample", sample)
+    actor = actor_of(model, 1.0, checker=Rewriting, rounds=1)
+    (tree,) = searched(actor, [Prompt(jaxrl.Problem("abba>cc="), [5], 0)], jax.random.key(0))
+    assert [node.state for node in tree.open] == ["abab>cc=", "aaa>cc="]
 
 
 def test_the_checker_takes_proofs_and_nothing_else():

@@ -53,7 +53,8 @@ def videotg_r1(config: Mapping[str, Any]) -> Settings:
     needs=("a subgoals column",),
     demo_settings=demos.MAZES,
     departs="Our reading of the abstract, for episodes of one turn. The subgoals come with the "
-    "data. In the demo, they are a maze's straight runs.",
+    "data, and the prompt lists the first few, and not the current one. In the demo, they are a "
+    "maze's straight runs.",
 )
 def beacons(config: Mapping[str, Any]) -> Settings:
     """Shows subgoals and pays for reaching them, until the middle of the run."""
@@ -79,7 +80,8 @@ def datarus(config: Mapping[str, Any]) -> Settings:
     120,
     needs=("an era column", "answers that are months"),
     demo_settings=demos.on_task("dates", 150, "month_distance"),
-    departs="The demo does date arithmetic, and reads no news.",
+    departs="The reward grows stricter over the last third of the run, and not in 50 steps. The "
+    "demo does date arithmetic, and reads no news.",
 )
 def time_r1(config: Mapping[str, Any]) -> Settings:
     """Past events and then future ones, with a reward for near dates that grows stricter."""

@@ -96,7 +96,8 @@ def rl_plus(config: Mapping[str, Any]) -> Settings:
     158,
     needs=_SOLVED["needs"],
     departs="Several teachers' solutions come in a `solutions` column, and are ranked by the "
-    "geometric mean, as in the paper. The loss is the script's.",
+    "geometric mean, as in the paper. The loss is the script's. A solution earns what the reward "
+    "gives it, and not always 1.",
 )
 def ampo(config: Mapping[str, Any]) -> Settings:
     """Fills a group that failed with the solutions that the policy follows best."""
@@ -124,7 +125,8 @@ def thinktuning(config: Mapping[str, Any]) -> Settings:
     demo_settings=demos.RETRIES
     | {"rollout.method": dict(name="second_attempts", before=";", after=">")},
     departs="Self-distillation. Feedback modelling is `rollout.method.distil=false` with a "
-    "`likelihood` term over hints. The critique is within the assistant's turn. " + _CRITIC,
+    "`likelihood` term over hints. The critique is within the assistant's turn, and the loss is "
+    "the config's, with its clip. " + _CRITIC,
 )
 def rltf(config: Mapping[str, Any]) -> Settings:
     """Tries again after a critique, and teaches that second attempt as a first one."""
@@ -163,7 +165,8 @@ def seele(config: Mapping[str, Any]) -> Settings:
     demo_settings=demos.on_task("digit_rubrics", 24)
     | demos.judged_by("quoting")
     | {"rollout.method": dict(name="rubric_scaffold", template="{criteria}{prompt}")},
-    departs="The criteria go in the user's message. " + demos.SCRIPTED,
+    departs="The criteria go in the user's message, and only those with positive points are shown. "
+    + demos.SCRIPTED,
 )
 def ruscarl(config: Mapping[str, Any]) -> Settings:
     """Early on, shows each completion another share of the rubric that it is scored by."""

@@ -63,7 +63,8 @@ def ssp(config: Mapping[str, Any]) -> Settings:
     demo_settings=_templates(name="bug_self_play", inject="{program}!", repair="{program}="),
     status="shown",
     departs="From secondary accounts. A repository is one program, and the injector leaves its "
-    "tests as they are, so a bug is checked by them and by the size of the change.",
+    "tests as they are, so a bug is checked by them and by the size of the change. A bug that is "
+    "in the pool already counts as invalid.",
 )
 def ssr(config: Mapping[str, Any]) -> Settings:
     """Injects bugs that real tests catch, and mends them. Hard but solvable ones earn most."""
@@ -78,7 +79,8 @@ def ssr(config: Mapping[str, Any]) -> Settings:
     | _templates(name="instruction_self_play", template="{request}!", separator=",")
     | _templates(joined="{request}{constraints}="),
     departs="The follower's problems are written step by step, and not as one set. Without "
-    "`models.judge`, the judge is the follower as it is, and not a frozen copy. " + demos.SCRIPTED,
+    "`models.judge`, the judge is the follower as it is, and not a frozen copy. A repeated "
+    "instruction earns nothing. " + demos.SCRIPTED,
 )
 def seif(config: Mapping[str, Any]) -> Settings:
     """An instructor learns to add constraints that the follower misses, and the two take turns."""
@@ -146,8 +148,9 @@ def eva(config: Mapping[str, Any]) -> Settings:
     needs=_WRITER,
     demo_settings=_SKILLS | {"stages[0].steps": 22} | _templates(name="from_weaknesses", every=20),
     departs="Problems are written within one run, and not before a second. A category is a source, "
-    "concepts are compared by their letters, and one `judge` rates twice if it is named. "
-    + _WRITTEN,
+    "concepts are compared by their letters, and one `judge` rates twice if it is named. A problem "
+    "whose low pass rate stays level is weak too, unless `flat` is false. Groups are not filtered "
+    "by their pass rate. " + _WRITTEN,
 )
 def sws(config: Mapping[str, Any]) -> Settings:
     """Writes problems from the concepts of those that training fails to mend."""

@@ -134,7 +134,8 @@ def rubric_scaffold(
             listed = "\n".join(criteria[n] for n in rng.permutation(len(criteria))[:count])
             helped = actor.filled(prompt, template, criteria=listed)
             asked.append(dataclasses.replace(helped, copies=1))
-        asked.append(dataclasses.replace(prompt, copies=int((counts == 0).sum())))
+        if unaided := int((counts == 0).sum()):
+            asked.append(dataclasses.replace(prompt, copies=unaided))
         homes += [number] * (len(asked) - len(homes))
         shown += counts.sum()
     episodes = sample(actor, asked, key)

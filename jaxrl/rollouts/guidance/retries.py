@@ -8,15 +8,15 @@ import jax
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, first_tries, sample
-from jaxrl.rollouts.groups import flat
+from jaxrl.rollouts.groups import failed, flat
 from jaxrl.rollouts.worked import worked_solution
 
 
 def greedy_failures(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """SELF: groups for only those prompts that greedy decoding gets wrong."""
     tries = first_tries(actor, prompts, key)
-    failed = [p for p, tried in zip(prompts, tries, strict=True) if not tried.verdict.correct]
-    return tries + sample(actor, failed, key)
+    hard = [p for p, tried in zip(prompts, tries, strict=True) if not tried.verdict.correct]
+    return tries + sample(actor, hard, key)
 
 
 def greedy_baseline(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
@@ -43,13 +43,12 @@ def guided_retries(
     """
     first, second = jax.random.split(key)
     groups = actor.attempts(prompts, first)
-    failed = [group for group in groups if not any(episode.verdict.correct for episode in group)]
-    guided = []
-    for group in failed:
+    helped, guided = failed(groups), []
+    for group in helped:
         prompt = dataclasses.replace(group[0].prompt, copies=max(int(share * len(group)), 1))
         guided.append(actor.filled(prompt, template, solution=worked_solution(prompt.problem)))
     for episode in sample(actor, guided, second):
-        group = failed[episode.group]
+        group = helped[episode.group]
         replaced = next(old for old in group if not old.spare)
         replaced.spare = True
         group.append(dataclasses.replace(episode, prompt=replaced.prompt, group=replaced.group))

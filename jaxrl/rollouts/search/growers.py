@@ -191,11 +191,15 @@ class Proving(Sampling):
             for node, count in zip(nodes, counts, strict=True)
         ]
         families: Families = [[] for _ in nodes]
+        # These steps are not in their trees yet, and two of them may reach one state.
+        first_ways: dict[tuple[Tree, str | None], tuple[Node, list[int]]] = {}
         for episode in sample(self._stepper, asked, next(self._keys)):
             parent = nodes[episode.group]
             step = episode.text.partition(self._separator)[0].strip()
             state = self.checker.apply(parent.state, step)
-            known = any(node.state == state for node in parent.tree.nodes)
+            way = parent, episode.ids
+            known = first_ways.setdefault((parent.tree, state), way) != way
+            known |= any(node.state == state for node in parent.tree.nodes)
             finish = Finish.STOPPED if state == "" else Finish.UNFINISHED
             text, going = parent.text + step + self._separator, state and not known
             node = Node(parent.tree, parent, episode.spans, text, None if going else finish, state)
