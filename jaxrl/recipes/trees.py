@@ -90,8 +90,8 @@ def deepsearch(config: Mapping[str, Any]) -> Settings:
     262,
     demo_settings=_STEPS | {"search.rounds": 8},
     departs="The value model is a head on the policy, and both learn at every step. A leaf is "
-    "worth the verifier's reward, and an unvisited node has its first estimate as one visit. A path "
-    "that the limit cuts off is graded like any other, and so gives targets.",
+    "worth the verifier's reward, and an unvisited node has its first estimate as one visit. A "
+    "path that the limit cuts off is graded like any other, and so gives targets.",
 )
 def rest_mcts(config: Mapping[str, Any]) -> Settings:
     """Imitates the right paths of a search, whose trees also teach its value model progress."""
