@@ -219,6 +219,25 @@ def test_a_loaded_model_answers_and_gives_chances(tmp_path):
     assert len(target_logprobs(models["judge"], [("", "<|end|>")])[0]) == 7
 
 
+@pytest.mark.parametrize(
+    "reward",
+    [
+        dict(name="judge_chance", template="{completion}>", choices=["n", "y"]),
+        dict(name="frozen_likelihood", model="judge", context="{completion}"),
+        dict(name="step_rewards", model="judge", clip=True),
+        dict(name="step_progress", model="judge"),
+    ],
+    ids=lambda reward: reward["name"],
+)
+def test_a_text_that_a_reader_cannot_hold_costs_no_other_its_reward(reward):
+    model = jaxrl.train(tiny_config(steps=0, model__extras__score=True)).model
+    models = {"judge": Companion(model._folder, model._network, lambda: model.params)}
+    long = "1" * (model._network.architecture.max_positions + 1)
+    kept, lost = verdicts(reward, group_of(["1\n2", long]), models=models)
+    assert kept.reward is not None and lost.reward is None and "does not fit" in lost.fault
+    assert [kept] == verdicts(reward, group_of(["1\n2"]), models=models)
+
+
 def test_components_have_weights_schedules_gates_and_sources():
     parts = {
         "length": dict(name=lambda completion: len(completion), weight=0.5, final=0.0),

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from grading import verdicts
 from helpers import batch_of, episode
 from losses import loss_of, placed, rows_of
 
@@ -18,7 +19,7 @@ from jaxrl.models import extras, outputs, steering
 from jaxrl.objectives.references import moving_average, resets
 from jaxrl.pieces import Notes
 from jaxrl.recipes import RECIPES
-from jaxrl.rewards import graded, learned, noise, open_ended, shaping
+from jaxrl.rewards import graded, learned, open_ended, shaping
 from jaxrl.surveys.distributions import tilted
 from jaxrl.surveys.judging import last_token
 
@@ -113,14 +114,12 @@ def test_corrections_for_noise(form, expected):
 
 
 def test_a_noisy_verifier_flips_at_its_rates_and_appeals_count_the_flips():
-    problems = [jaxrl.Problem(str(n), "a") for n in range(4000)]
+    rows = [episode(problem=jaxrl.Problem(str(n), "a")) for n in range(4000)]
     flawed = dict(name="noisy", verifier="exact_match")
-    heard = {
-        t: [noise.appealed(t, p, verifier=flawed, judge="exact_match") for p in problems]
-        for t in "ab"
-    }
-    near([np.mean([x["reward"] for x in heard[text]]) for text in "ab"], [0.8, 0.1], 0.02)
-    near([np.mean([x["overturned"] for x in heard[text]]) for text in "ab"], [0.2, 0], 0.04)
+    reward = dict(name="appealed", verifier=flawed, reviewer="exact_match")
+    heard = [verdicts(reward, [dataclasses.replace(e, text=text) for e in rows]) for text in "ab"]
+    near([np.mean([x.reward for x in found]) for found in heard], [0.8, 0.1], 0.02)
+    near([np.mean([x.extras["overturned"] for x in found]) for found in heard], [0.2, 0], 0.04)
 
 
 def test_consistency_bonus():

@@ -49,7 +49,7 @@ def canon(config: Mapping[str, Any]) -> Settings:
     21,
     demo_settings=demos.WARM | {"reward": dict(name="noisy", verifier="integer")},
     departs="From a secondary account, with our own estimator for the appeals. Its forward form; "
-    "`advantage.form=backward` takes `false_accepts` too. `reward.judge` hears the appeals.",
+    "`advantage.form=backward` takes `false_accepts` too. `reward.reviewer` hears the appeals.",
 )
 def noisy_verifier(config: Mapping[str, Any]) -> Settings:
     """Corrects for a verifier's false rejections, whose rate it estimates from appeals."""

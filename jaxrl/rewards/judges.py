@@ -23,7 +23,7 @@ from jaxrl.episode import Episode, Verdict
 from jaxrl.pieces import piece
 from jaxrl.problem import text_of
 from jaxrl.rewards.grader import Moment
-from jaxrl.rewards.likelihoods import target_logprobs
+from jaxrl.rewards.likelihoods import if_read, target_logprobs
 from jaxrl.rewards.routes import by_group, verdicts_of
 from jaxrl.rewards.text import given_answer
 
@@ -73,7 +73,7 @@ def judge_chance(
     pairs = list(itertools.product(map(question, episodes), choices))
     logp = np.array([found.sum() for found in target_logprobs(model, pairs)])
     scores = softmax(logp.reshape(len(episodes), -1), -1) @ np.linspace(0, 1, len(choices))
-    return [{"reward": score, "correct": score > 0.5} for score in scores]
+    return [if_read(score, {"reward": score, "correct": score > 0.5}) for score in scores]
 
 
 @piece(min_group=2)

@@ -9,13 +9,24 @@ from jaxrl.advisers import Question, loaded
 from jaxrl.episode import Episode
 from jaxrl.errors import JaxrlError, Unscorable
 from jaxrl.models.stored import Companion
-from jaxrl.problem import text_of
+from jaxrl.problem import Cut, text_of
 from jaxrl.rewards.steps import steps_of
 
 
+def if_read(values: Any, result: Any) -> Any:
+    """The `result`, or a fault of this one episode if NaN marks a text that was too long."""
+    unread = np.isnan(values).any()
+    return (
+        Unscorable("it does not fit the context of the model that reads it") if unread else result
+    )
+
+
 def target_logprobs(model: Companion, pairs: Sequence[tuple[Question, str]]) -> list[np.ndarray]:
-    """Of each target's tokens, after its context. Neither text can spell a special token."""
-    tokenizer = model.folder.tokenizer
+    """Of each target's tokens, after its context, or NaN if the two exceed the model's context.
+
+    Neither text can spell a special token.
+    """
+    tokenizer, room = model.folder.tokenizer, model.network.architecture.max_positions
 
     def ids(context: Question, target: str) -> tuple[tuple[int, ...], ...]:
         if isinstance(context, str):
@@ -26,11 +37,9 @@ def target_logprobs(model: Companion, pairs: Sequence[tuple[Question, str]]) -> 
         return tuple(before or tokenizer.stop_ids[:1]), tuple(after)
 
     asked = [ids(*pair) for pair in pairs]
-    distinct: list[Any] = list(dict.fromkeys(asked))
-    if any(len(a) + len(b) > model.network.architecture.max_positions for a, b in distinct):
-        raise Unscorable("a text does not fit the context of the model that reads it")
-    found = dict(zip(distinct, model.reader.completions(distinct), strict=True))
-    return [found[pair] for pair in asked]
+    fitting: list[Any] = [(a, b) for a, b in dict.fromkeys(asked) if len(a) + len(b) <= room]
+    found = dict(zip(fitting, model.reader.completions(fitting), strict=True))
+    return [found.get(pair, np.full(1, np.nan, np.float32)) for pair in asked]
 
 
 def frozen_likelihood(
@@ -70,11 +79,13 @@ def frozen_likelihood(
     cuts = [(each_step and steps_of(e, separator)) or [(0, len(e.text))] for e in episodes]
     pairs = [pair(e, end) for e, own in zip(episodes, cuts, strict=True) for _, end in own]
     found = (logp.mean() if len(logp) else floor for logp in target_logprobs(scorer, pairs))
-    rows = [[(*cut, next(found) / len(own)) for cut in own] for own in cuts]
-    return [
-        {"reward": 0.0, "steps": row, "mean": sum(x for *_, x in row)} if each_step else row[0][2]
-        for row in rows
-    ]
+
+    def result(own: list[Cut]) -> Any:
+        steps = [(*cut, next(found) / len(own)) for cut in own]
+        mean = sum(x for *_, x in steps)
+        return if_read(mean, {"reward": 0.0, "steps": steps, "mean": mean} if each_step else mean)
+
+    return list(map(result, cuts))
 
 
 def information_gain(episodes: Sequence[Episode], models: Any = None) -> list[Any]:
@@ -89,6 +100,5 @@ def information_gain(episodes: Sequence[Episode], models: Any = None) -> list[An
         thought = text_of(problem.prompt) + episode.text.partition(closing)[0] + closing
         pairs += [(thought, problem.answer), (problem.columns["before"], problem.answer)]
     logp = np.reshape([x.sum() for x in target_logprobs(loaded("policy", models), pairs)], (-1, 2))
-    return [
-        {"reward": with_it - without, "correct": with_it > without} for with_it, without in logp
-    ]
+    gains = logp[:, 0] - logp[:, 1]
+    return [if_read(gain, {"reward": gain, "correct": gain > 0}) for gain in gains]

@@ -1,57 +1,62 @@
 """Verifiers that err: making one, and appealing against one."""
 
 import random
+from collections.abc import Sequence
 from typing import Any
 
-from jaxrl.episode import Episode, Prompt, Verdict
-from jaxrl.errors import Unscorable
-from jaxrl.problem import Problem
+from jaxrl.episode import Episode, Verdict
 from jaxrl.rewards.grader import Moment
-from jaxrl.rewards.routes import verdicts_of
+from jaxrl.rewards.routes import repriced, verdicts_of
 
 
-def _verdict(verifier: Any, completion: str, problem: Problem) -> Verdict:
-    episode = Episode(Prompt(problem, [], 0), 0, [], completion)
-    (verdict,) = verdicts_of(verifier, [episode], Moment())
-    if verdict.fault:
-        raise Unscorable(verdict.fault.partition(": ")[2])
-    return verdict
-
-
-def _chance(purpose: str, completion: str, problem: Problem) -> float:
+def _chance(purpose: str, episode: Episode) -> float:
     """From 0 to 1, and the same whenever it is asked for, so that a resumed run repeats."""
-    return random.Random(ascii((purpose, problem.prompt, completion))).random()
+    return random.Random(ascii((purpose, episode.prompt.problem.prompt, episode.text))).random()
 
 
 def noisy(
-    completion: str,
-    problem: Problem,
+    episodes: Sequence[Episode],
+    moment: Moment,
     *,
     verifier: Any = None,
     false_accepts: float = 0.1,
     false_rejects: float = 0.2,
-) -> dict[str, float] | None:
+) -> list[Any]:
     """1 or 0, flipped at these rates, for studying noise. Accuracy stays the verifier's."""
-    if (verdict := _verdict(verifier, completion, problem)).reward is None:
-        return None
-    flipped = _chance("flip", completion, problem) < (false_accepts, false_rejects)[verdict.correct]
-    return {"reward": verdict.correct != flipped, "correct": verdict.correct}
+
+    def result(episode: Episode, verdict: Verdict) -> dict[str, float]:
+        flipped = _chance("flip", episode) < (false_accepts, false_rejects)[verdict.correct]
+        return {"reward": verdict.correct != flipped, "correct": verdict.correct}
+
+    return repriced(verifier, episodes, moment, result)
 
 
 def appealed(
-    completion: str,
-    problem: Problem,
+    episodes: Sequence[Episode],
+    moment: Moment,
     *,
     verifier: Any = None,
-    judge: Any = None,
+    reviewer: Any = None,
     share: float = 0.25,
-) -> dict[str, float] | None:
-    """The verifier's reward. A better one, the `judge`, reviews this share of its rejections.
+) -> list[Any]:
+    """The verifier's reward. A better one, the `reviewer`, hears this share of its rejections.
 
     The extra "overturned" adds up to an estimate of how many of all rejections were false.
     """
-    if (verdict := _verdict(verifier, completion, problem)).reward is None:
-        return None
-    heard = verdict.reward <= 0 and _chance("appeal", completion, problem) < share
-    overturned = 1 / share if heard and _verdict(judge, completion, problem).correct else 0.0
-    return {"reward": verdict.reward, "correct": verdict.correct, "overturned": overturned}
+    verdicts = verdicts_of(verifier, episodes, moment)
+    heard = [
+        row
+        for row, (episode, verdict) in enumerate(zip(episodes, verdicts, strict=True))
+        if verdict.reward is not None and verdict.reward <= 0 and _chance("appeal", episode) < share
+    ]
+    reviews = verdicts_of(reviewer, [episodes[row] for row in heard], moment)
+    review_of = dict(zip(heard, reviews, strict=True))
+
+    def result(row: int, verdict: Verdict) -> Any:
+        review = review_of.get(row, Verdict())
+        if verdict.reward is None or review.fault:
+            return review if review.fault else verdict
+        overturned = 1 / share if review.correct else 0.0
+        return {"reward": verdict.reward, "correct": verdict.correct, "overturned": overturned}
+
+    return [result(row, verdict) for row, verdict in enumerate(verdicts)]

@@ -12,10 +12,11 @@ from jaxrl import pieces
 from jaxrl.advisers import loaded
 from jaxrl.advisers.verdicts import judgements_by_row, result_of, scale
 from jaxrl.episode import Episode, Verdict
-from jaxrl.errors import JaxrlError, Unscorable
+from jaxrl.errors import JaxrlError
 from jaxrl.problem import Cut, Problem, cuts_of
 from jaxrl.rewards.grader import Moment
 from jaxrl.rewards.learned import scores
+from jaxrl.rewards.likelihoods import if_read
 from jaxrl.rewards.routes import by_group, verdicts_of
 from jaxrl.rewards.steps import places_of, steps_of
 from jaxrl.statistics.samples import calibration_error
@@ -36,7 +37,7 @@ def chances(
     """From 0 to 1, for each episode's text up to each of its `ends`.
 
     The model "solution" gives 1 while the text is the start of the problem's solution. A function
-    takes the problem and the text.
+    takes the problem and the text. It is NaN for a text that does not fit a model's context.
     """
     asked = [
         (e.prompt.problem, e.text[:end])
@@ -52,10 +53,9 @@ def chances(
         values = list(itertools.starmap(pieces.resolve(model, {}, "step scorer"), asked))
     elif not (scorer := loaded(model, models)).network.extras.score:
         raise JaxrlError(f"models.{model} has no score head. Train one with --recipe=process_model")
-    elif None in (logits := scores(scorer, [p for p, _ in asked], [text for _, text in asked])):
-        raise Unscorable(f"a completion does not fit the context of models.{model}")
     else:
-        values = expit(logits)
+        logits = scores(scorer, [p for p, _ in asked], [text for _, text in asked])
+        values = expit(np.array(logits, float))
     return np.split(np.array(values, float), np.cumsum([len(own) for own in ends])[:-1])
 
 
@@ -90,13 +90,13 @@ def step_rewards(
 
     def means(group: list[Episode]) -> list[float]:
         values = np.concatenate([rows[id(episode)] for episode in group])
-        return [values.sum() / max(len(values), 1)] * len(group)
+        return [np.nansum(values) / max(np.isfinite(values).sum(), 1)] * len(group)
 
-    def result(own: list[Cut], values: np.ndarray, mean: float) -> dict[str, Any]:
+    def result(own: list[Cut], values: np.ndarray, mean: float) -> Any:
         earned = np.minimum(values - mean, 0) if clip else values
         earned = differenced(earned) if delta else earned
         marks = {"spans" if each_token else "steps": _marks(own, earned)}
-        return {"reward": 0.0, **marks, "score": mean, "sum": earned.sum()}
+        return if_read(values, {"reward": 0.0, **marks, "score": mean, "sum": earned.sum()})
 
     return list(map(result, cuts, found, by_group(episodes, means)))
 
@@ -123,7 +123,7 @@ def step_progress(
     found = chances(model, models, episodes, [[0, *(end for _, end in own)] for own in cuts])
     gains = [progress_of(values, best_of) for values in found]
     return [
-        {"reward": 0.0, "spans": _marks(own, x), "sum": x.sum()}
+        if_read(x, {"reward": 0.0, "spans": _marks(own, x), "sum": x.sum()})
         for own, x in zip(cuts, gains, strict=True)
     ]
 

@@ -63,6 +63,7 @@ def within(*graders: Grader) -> list[Grader]:
         for given in (grader.settings for grader in graders)
         for spec in (
             given.get("verifier"),
+            given.get("reviewer"),
             given.get("otherwise"),
             *(given.get("verifiers") or {}).values(),
         )
