@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from grading import earned, group_of, near, verdicts
 
+from jaxrl.errors import JaxrlError
 from jaxrl.rewards import token_bleu
 from jaxrl.rewards.bleu import bleu_of
 from jaxrl.tasks import gym
@@ -319,6 +320,22 @@ def test_reasoning_gyms_generators_score_their_own_answers_and_no_other(count):
             assert not problem.solution or earned("auto", [problem.solution], problem.answer) == [
                 1
             ], name
+
+
+def test_a_seed_that_a_generator_gives_up_on_is_left_out(monkeypatch):
+    kind = gym._library().DATASETS["leg_counting"][0]
+    made = kind.__getitem__
+
+    def flaky(dataset, number):
+        if number < 2:
+            raise ValueError("gave up")
+        return made(dataset, number)
+
+    monkeypatch.setattr(kind, "__getitem__", flaky)
+    task = gym.reasoning_gym(generators="leg_counting", levels=0, train=5, heldout=1)
+    assert (len(task.train), len(task.heldout)) == (3, 1)
+    with pytest.raises(JaxrlError, match=r"leg_counting made no problem \(gave up"):
+        gym.reasoning_gym(generators="leg_counting", levels=0, train=1, heldout=1)
 
 
 def test_reasoning_gyms_levels_are_sources_and_formulas_run_in_the_sandbox():

@@ -50,6 +50,24 @@ def _levels(name: str, count: int) -> list[dict[str, Any]]:
     return list(found.values()) or [{}]
 
 
+def _entries(name: str, dataset: Any) -> dict[str, Any]:
+    """By question. Some generators give up on a few of their seeds, and some print as they go."""
+    entries, failure = {}, None
+    with contextlib.redirect_stdout(io.StringIO()):
+        for number in range(len(dataset)):
+            try:
+                entry = dataset[number]
+            except (ValueError, RuntimeError) as error:
+                failure = error
+            else:
+                entries[entry["question"]] = entry
+    if failure and not entries:
+        raise JaxrlError(
+            f"{name} made no problem ({failure}). Check task.settings and task.levels."
+        )
+    return entries
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -78,9 +96,7 @@ def reasoning_gym(
         for level, chosen in enumerate(found := _levels(name, levels)):
             chosen, size = chosen | dict(settings or {}), train + heldout
             # Problem n has the seed plus n, so nearby seeds would share nearly all of them.
-            dataset = generator(name, chosen, size=size, seed=seed * size)
-            with contextlib.redirect_stdout(io.StringIO()):
-                entries = {entry["question"]: entry for entry in dataset}
+            entries = _entries(name, generator(name, chosen, size=size, seed=seed * size))
             problems = [
                 Problem(
                     question + instruction,
