@@ -13,7 +13,15 @@ import urllib.request
 import numpy as np
 import pytest
 from grading import bytes_tokenizer, earned, group_of, near, verdicts
-from helpers import SMOLLM, assert_same_run, family_folder, free_address, read_lines, tiny_config
+from helpers import (
+    SMOLLM,
+    assert_same_run,
+    family_folder,
+    free_address,
+    read_lines,
+    tiny_config,
+    write_lines,
+)
 from mock_judge import completion, serving
 
 import jaxrl
@@ -236,6 +244,15 @@ def test_a_text_that_a_reader_cannot_hold_costs_no_other_its_reward(reward):
     kept, lost = verdicts(reward, group_of(["1\n2", long]), models=models)
     assert kept.reward is not None and lost.reward is None and "does not fit" in lost.fault
     assert [kept] == verdicts(reward, group_of(["1\n2"]), models=models)
+
+
+def test_labelled_steps_need_no_answers(tmp_path):
+    rows = [dict(prompt=f"{n}:", completions=["a", "b"], labels=[1, 0]) for n in range(20)]
+    write_lines(path := tmp_path / "steps.jsonl", rows)
+    run = jaxrl.train(tiny_config("process_model", data__path=str(path), reward="auto", steps=1))
+    assert np.isfinite(run.model.score("1:", "a"))
+    with pytest.raises(jaxrl.JaxrlError, match="no answer column"):
+        jaxrl.train(tiny_config(data__path=str(path), reward="auto"))
 
 
 def test_components_have_weights_schedules_gates_and_sources():

@@ -97,7 +97,9 @@ class Experiment:
         )
         self.grader.check([*task.train, *task.heldout])
         if not self.grader.collective:
-            hosts.on_leader(rig.mesh, self._try_reward)
+            # A run that only learns from labels grades nothing, and so needs no answers.
+            if config.eval.generate or not all(map(is_offline, configs)):
+                hosts.on_leader(rig.mesh, self._try_reward)
         elif any(stage.overlap.staleness for stage in configs):
             raise JaxrlError(
                 "A reward that runs a model here, or looks beyond one group, needs "
