@@ -1,5 +1,6 @@
 """Keeps a run's logs and checkpoints in step, so that a kill at any moment loses nothing."""
 
+import collections
 import contextlib
 import functools
 import json
@@ -48,7 +49,7 @@ def refuse_changes(folder: RunFolder, config: Any, also: tuple[str, ...] = ()) -
 
 
 class Journal:
-    """A run's history, in memory and, given a folder, on disk, where one host writes the logs.
+    """A run's history: in its folder, where one host writes the logs, or else in memory.
 
     A checkpoint remembers how long the logs were before its step, and that step's own line.
     """
@@ -59,7 +60,13 @@ class Journal:
         self._saved: int | None = None
         self.ended = False
         self._tokens, self._seconds = 0, 0.0
-        self.lines: list[dict[str, Any]] = []
+        # Given a folder, only the last, so that a long run's memory does not grow.
+        self._lines: collections.deque[str] = collections.deque(maxlen=1 if folder else None)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        if (folder := self._folder) is None:
+            return list(map(json.loads, self._lines))
+        return self._on_leader(lambda: folder.read("metrics"))
 
     def ends_with(self, line: Mapping[str, Any]) -> bool:
         """Whether this line, which is not yet recorded, is the run's last."""
@@ -81,9 +88,8 @@ class Journal:
         notes = folder.checkpoints.notes(step)
         line = json.loads(notes["line"])
         self._on_leader(lambda: folder.rewind_logs(notes["log_sizes"]))
-        self.lines = self._on_leader(lambda: folder.read("metrics"))
-        self._tokens = sum(map(tokens_of, self.lines))
-        self._seconds = sum(map(seconds_of, self.lines))
+        earlier = self.metrics()
+        self._tokens, self._seconds = sum(map(tokens_of, earlier)), sum(map(seconds_of, earlier))
         self.ended = self.ends_with(line)
         if not self.ended and not experiment.evaluates_at(step):
             # A run that is extended becomes the very run that was this long from the start.
@@ -92,7 +98,7 @@ class Journal:
         return step
 
     def record(self, line: Mapping[str, Any], samples: list[dict[str, Any]]) -> None:
-        self.lines.append(json.loads(to_json(line)))
+        self._lines.append(to_json(line))
         self._tokens += tokens_of(line)
         self._seconds += seconds_of(line)
         if self._folder is not None and hosts.leads():
@@ -103,7 +109,8 @@ class Journal:
 
     def save(self, state: TrainState, rollouts: Callable[[], dict[str, Any]]) -> None:
         """Checkpoints the state that the last recorded line left, and the rollouts in flight."""
-        if (folder := self._folder) is None or (step := self.lines[-1]["step"]) == self._saved:
+        folder, line = self._folder, self._lines[-1]
+        if folder is None or (step := json.loads(line)["step"]) == self._saved:
             return
         checkpoints = folder.checkpoints
         tidy = functools.partial(checkpoints.tidy, self._experiment.config.checkpoint.keep)
@@ -111,8 +118,8 @@ class Journal:
         if state.frozen and self._saved is None:
             checkpoints.save(None, {"params": state.frozen}, {})
         sizes = self._on_leader(folder.sync_logs)
-        sizes["metrics"] -= len(to_json(self.lines[-1])) + 1
-        notes = {"line": to_json(self.lines[-1]), "log_sizes": sizes}
+        sizes["metrics"] -= len(line) + 1
+        notes = {"line": line, "log_sizes": sizes}
         arrays = {"params": state.params, "state": state._replace(params={}, frozen={})}
         checkpoints.save(step, arrays, {"notes": notes, "rollouts": rollouts()})
         self._saved = step

@@ -81,7 +81,7 @@ def run_loop(
                 if stop and (not ended or step == until):
                     _stop(stop, step, folder)
             step += 1
-    return state, journal.lines
+        return state, journal.metrics()
 
 
 def _stage_at(spans: Sequence[range], step: int) -> int:
