@@ -119,3 +119,14 @@ def test_the_gpu_check_runs_on_a_cpu_with_few_packages():
     result = json.loads(output.stdout.splitlines()[-1])
     assert all(result["kernels"][name]["passes"] for name in ("logprob", "sample", "paged", "scan"))
     assert result["tokens_per_second"] > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux passes a peak on to a child")
+def test_the_peak_of_memory_is_not_that_of_the_process_that_launched_the_run():
+    child = (
+        "from jaxrl.runtime.process import peak_rss_gib; len(b'x' * 2**27); print(peak_rss_gib())"
+    )
+    launch = [sys.executable, "-c", child]
+    parent = f"import subprocess; held = b'x' * 2**29; subprocess.run({launch!r})"
+    peak = float(subprocess.check_output([sys.executable, "-c", parent]))
+    assert 1 / 8 < peak < 1 / 2

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import resource
 import signal
 import sys
@@ -42,6 +43,10 @@ def keep_compilations() -> None:
 
 
 def peak_rss_gib() -> float:
+    # On Linux, `getrusage` starts from the peak of whatever launched this process.
+    status = Path("/proc/self/status")
+    if status.exists() and (found := re.search(rb"VmHWM:\s*(\d+) kB", status.read_bytes())):
+        return int(found[1]) / 2**20
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30
 
