@@ -45,19 +45,16 @@ def load(path: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--write", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--load", help=argparse.SUPPRESS)
     flags = parser.parse_args()
-    if flags.write:
-        return write(flags.write, flags.rows)
     if flags.load:
         return print(json.dumps({"format": Path(flags.load).suffix} | load(flags.load)))
-    # A process for each, since a peak never falls.
     with tempfile.TemporaryDirectory() as folder:
-        for path in (f"{folder}/rows.{suffix}" for suffix in FORMATS):
+        for path in (Path(folder, f"rows.{suffix}") for suffix in FORMATS):
             for count in (flags.rows // 10, flags.rows):
-                for job in (f"--write={path}", f"--load={path}"):
-                    subprocess.run([sys.executable, __file__, f"--rows={count}", job], check=True)
+                write(path, count)
+                # A process for each load, since a peak never falls.
+                subprocess.run([sys.executable, __file__, f"--load={path}"], check=True)
 
 
 if __name__ == "__main__":
