@@ -6,14 +6,21 @@ pip install torch==2.13.0 trl==1.20.0 transformers==5.27.1
 import argparse
 import json
 import os
-import resource
+import re
 import statistics
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS, GROUP = 4, 8
+
+
+def peak_rss_gib() -> float:
+    """Linux's own count, since `getrusage` starts from the peak of whatever launched this."""
+    (kib,) = re.findall(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
+    return int(kib) / 2**20
 
 
 def main() -> None:
@@ -102,7 +109,7 @@ def main() -> None:
         "seconds/rollout": steady("begin", "sampled"),
         "seconds/score": steady("sampled", "scored"),
         "seconds/update": steady("scored", "end"),
-        "peak_rss_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "peak_rss_gib": peak_rss_gib(),
     }
     print(json.dumps(result))
 
