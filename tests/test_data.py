@@ -1,5 +1,6 @@
 import bz2
 import csv
+import gc
 import gzip
 import io
 import json
@@ -172,6 +173,20 @@ def test_bad_files_are_refused_with_their_line(name, content, message, tmp_path)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(jaxrl.JaxrlError, match=message):
         jaxrl.load_problems(tmp_path / name)
+
+
+def test_the_garbage_collector_is_left_as_it_was_found(tmp_path):
+    (good := tmp_path / "good.csv").write_text("prompt,answer\na,b\n")
+    (bad := tmp_path / "bad.csv").write_text("prompt,answer\na,\n")
+    with pytest.raises(jaxrl.JaxrlError, match="is empty"):
+        jaxrl.load_problems(bad)
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        jaxrl.load_problems(good)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 def test_a_row_of_data_is_never_taken_for_the_header(tmp_path):

@@ -1,9 +1,11 @@
 """Rows in the plain, TRL and verl layouts, preferences among them, as problems."""
 
+import contextlib
 import dataclasses
+import gc
 import math
 import os.path
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +46,27 @@ def load_problems(
         split: Of a named dataset or a folder.
         subset: Of a named dataset: its configuration.
     """
-    rows = list(_rows(str(path), subset, split))
+    named = dict(
+        prompt=prompt_column, answer=answer_column, source=source_column, solution=solution_column
+    )
+    rows = _rows(str(path), subset, split)
+    with _collector_paused():
+        return _problems(path, list(rows), named)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some takes a share that grows with the file."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _problems(path: Any, rows: list[tuple[str, Any]], named: dict[str, str]) -> list[Problem]:
     if not rows:
         raise JaxrlError(f"{path} has no rows. Give a file with at least one problem.")
     present: dict[str, None] = {}
@@ -59,27 +81,25 @@ def load_problems(
     if aliases := {plain: name for plain, name in spelled.items() if plain not in present}:
         for _, row in rows:
             row.update({plain: row[name] for plain, name in aliases.items() if name in row})
-    named = dict(
-        prompt=prompt_column, answer=answer_column, source=source_column, solution=solution_column
-    )
-    if (layout := benchmarks.layout_of(spelled)) and not (prompt_column or answer_column):
+    if (layout := benchmarks.layout_of(spelled)) and not (named["prompt"] or named["answer"]):
         given = {f: _find(path, f, name, list(present)) for f, name in named.items() if name}
         return [_known(origin, row, layout, given) for origin, row in rows]
     if {"chosen", "rejected"} <= spelled.keys():
-        source = _find(path, "source", source_column, list(present))
-        prompt = _find(path, "prompt", prompt_column, list(present), required=False)
-        answer = _find(path, "answer", answer_column, list(present))
+        source = _find(path, "source", named["source"], list(present))
+        prompt = _find(path, "prompt", named["prompt"], list(present), required=False)
+        answer = _find(path, "answer", named["answer"], list(present))
         columns = dict(prompt=prompt, answer=answer, source=source)
         return [_pair(origin, row, columns) for origin, row in rows]
     columns = {field: _find(path, field, name, list(present)) for field, name in named.items()}
     return [_problem(origin, row, columns) for origin, row in rows]
 
 
-def _rows(path: str, subset: str, split: str) -> files.Rows:
+def _rows(path: str, subset: str, split: str) -> Iterable[tuple[str, Any]]:
+    """A named dataset is read at once, since its library's garbage must still be collected."""
     if path.startswith("tfds:"):
-        return hubs.tfds_rows(path.removeprefix("tfds:"), subset, split)
+        return list(hubs.tfds_rows(path.removeprefix("tfds:"), subset, split))
     if path.startswith("hf:") or (is_hub_name(path) and not files.reader_for(Path(path))):
-        return hubs.hugging_face_rows(path.removeprefix("hf:"), subset, split)
+        return list(hubs.hugging_face_rows(path.removeprefix("hf:"), subset, split))
     return files.read_rows(Path(path).expanduser(), split)
 
 
