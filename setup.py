@@ -7,8 +7,9 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 EXTRAS = {
-    "tpu": ["jax[tpu]"],
-    "cuda": ["jax[cuda13]"],
+    # Without their own bound, pip tries every old jax when the newest has no plugin yet.
+    "tpu": ["jax[tpu]>=0.10.2"],
+    "cuda": ["jax[cuda13]>=0.10.2"],
     "datasets": ["datasets>=4.0"],
     "gym": ["reasoning-gym>=0.1.25"],
     "gymnasium": ["gymnasium>=1.0"],
