@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     config = jaxrl.default_config()
     config.model.builtin = dict(layers=2, width=64, heads=4, words=WORDS)
     config.model.dtype = "float32"
-    # One length. With two, some seeds learn to copy the interpreter's output for only one of them.
+    # One length. With two, some seeds miscopy the interpreter's output for the shorter.
     config.task = dict(name="products", shortest=4, train=10000, heldout=500)
     config.reward = dict(name="boxed")
     config.tools.instruction = ""
