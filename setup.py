@@ -27,6 +27,7 @@ EXTRAS["dev"] = [
     *EXTRAS["mcp"],
     *EXTRAS["servers"],
     *EXTRAS["tensorboard"],
+    "gcp-storage-emulator>=2026.7",
     "import-linter",
     "ipykernel",
     "mypy",
@@ -50,7 +51,9 @@ setup(
     install_requires=[
         "bm25s>=0.3",
         "chex>=0.1.90",
+        "etils[epath]>=1.13",
         "flax>=0.12.8",
+        "gcsfs>=2026.4",
         "huggingface-hub>=0.34",
         "jax>=0.10.2",
         "jinja2>=3.1.6",

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +17,10 @@ from jaxrl.models.stored import open_weights
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.problem import Messages
+from jaxrl.runtime import hosts
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.process import product_dtype
+from jaxrl.runtime.storage import location
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Sampler
 
@@ -91,7 +92,7 @@ class Model:
         float32 keeps small updates that bfloat16 rounds off. A `reward_model` is written as a
         sequence classifier. Other extras are left out.
         """
-        path, network = Path(output).expanduser(), self._network
+        path, network = location(output), self._network
         if not adapter:
             merged = dict(jax.jit(network.merged)(self.params) if network.lora else self.params)
             extras = merged.pop("extras", {})
@@ -124,6 +125,6 @@ def load_model(path: str | os.PathLike[str], dtype: str = "float32") -> Model:
     dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
     if dtype not in (choices := ("auto", "float32", "bfloat16")):
         raise unknown("dtype", dtype, choices)
-    stored, mesh = open_weights(path), meshes.make_mesh()
+    stored, mesh = open_weights(path), meshes.make_mesh(devices=hosts.devices())
     network = stored.network(jnp.dtype(product_dtype(dtype)))
     return Model(stored.folder, stored.load(mesh), network, mesh, stored.base)

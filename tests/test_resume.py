@@ -34,7 +34,7 @@ FLAGS = [
 
 def saving(workdir):
     folder = workdir / "checkpoints"
-    return folder.exists() and any("tmp" in name for name in os.listdir(folder))
+    return any(not (step / "commit_success.txt").exists() for step in folder.glob("step_*"))
 
 
 @pytest.fixture(scope="module")

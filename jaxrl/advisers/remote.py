@@ -13,6 +13,7 @@ from typing import Any
 
 from jaxrl.advisers.replies import Answer, Question, Reply
 from jaxrl.errors import JaxrlError, Unscorable
+from jaxrl.runtime import storage
 
 FORMAT_VERSION = 1
 SETTINGS = dict(name="", key_variable="", concurrency=16, timeout=120.0, retries=4)
@@ -48,9 +49,7 @@ class Replies:
         with self._lock:
             self._known[request] = reply
             if self._file:
-                self._file.parent.mkdir(parents=True, exist_ok=True)
-                with self._file.open("a", encoding="utf-8") as file:
-                    file.write("\n" + json.dumps(entry))
+                storage.append(self._file, "\n" + json.dumps(entry))
 
 
 def _ambient_headers() -> list[str]:

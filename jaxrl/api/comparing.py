@@ -16,7 +16,7 @@ from jaxrl.evaluation.contest import run_all
 from jaxrl.evaluation.report import write_report
 from jaxrl.evaluation.standings import standings
 from jaxrl.recipes import apply_recipes, read_recipes
-from jaxrl.runtime.run_folder import write_whole
+from jaxrl.runtime.storage import location, write_whole
 from jaxrl.training.experiment import is_offline
 from jaxrl.training.overrides import assign, assign_all
 from jaxrl.training.schema import flatten, plain, resolve, stage_configs
@@ -81,7 +81,7 @@ def compare(
     first = configs[0]["seed"]
     others = range(first + _FIRST_TUNING_SEED, first + _FIRST_TUNING_SEED + tuning_seeds)
     plan = Comparison(
-        Path(workdir).expanduser(),
+        location(workdir),
         arms,
         [*range(first, first + seeds)],
         [*others] if sweep else [],

@@ -13,6 +13,7 @@ from jaxrl.evaluation.report import write_report
 from jaxrl.recipes import Recipe, apply_recipes, read_recipes
 from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.runtime.storage import location
 from jaxrl.training.defaults import as_config
 from jaxrl.training.overrides import assign, assign_all
 from jaxrl.training.run import Run, execute
@@ -35,7 +36,7 @@ def load_config(name: str | os.PathLike[str], recipe: str | Sequence[str] = ()) 
         recipe: Recipes to apply, as "dump,dapo" or as a list. Settings among them, as in
             "dump,curriculum.window=50", are made afterwards.
     """
-    (recipes, settings), path = read_recipes(recipe), Path(name).expanduser()
+    (recipes, settings), path = read_recipes(recipe), location(name)
     run = RunFolder(path.parent if path.name == "config.json" else path)
     if name == "demo":
         config = _demo(recipes)
@@ -76,10 +77,10 @@ def train(config: Any, workdir: str | os.PathLike[str] | None = None) -> Run:
     Args:
         config: From `load_config` or `default_config`, a dict of the keys that differ from the
             defaults, or the name of a config.
-        workdir: For logs, checkpoints and the report. A run that is already there is resumed.
-            Without one, nothing is written.
+        workdir: A folder or a gs:// URL, for logs, checkpoints and the report. A run that is
+            already there is resumed. Without one, nothing is written.
     """
-    run = execute(load_config(config) if isinstance(config, str | Path) else config, workdir)
+    run = execute(load_config(config) if isinstance(config, str | os.PathLike) else config, workdir)
     if workdir is not None and hosts.leads():
         write_report(workdir)
     return run

@@ -25,6 +25,7 @@ from jaxrl.recipes import RECIPES
 from jaxrl.runtime import cluster, hosts
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder, to_json
+from jaxrl.runtime.storage import absolute, in_bucket, location
 from jaxrl.runtime.topologies import imagine
 from jaxrl.tools.sandbox import programs_per_second
 from jaxrl.training.overrides import assign_all, parsed
@@ -50,7 +51,7 @@ def train(flags: argparse.Namespace) -> None:
     if flags.config or any(flags.recipe):
         name = flags.config or "demo"
     elif flags.workdir and RunFolder(flags.workdir).exists:
-        name = Path(flags.workdir).absolute()
+        name = absolute(location(flags.workdir))
     else:
         raise JaxrlError(
             "Give --config, --recipe, or the --workdir of a run. Try --config=quickstart."
@@ -63,7 +64,7 @@ def train(flags: argparse.Namespace) -> None:
         return
     cluster.start(flags.coordinator, flags.hosts, flags.host, flags.wait)
     if hosts.several() and not flags.workdir:
-        raise JaxrlError("Several hosts need a --workdir, on a file system that all of them see.")
+        raise JaxrlError("Several hosts need a --workdir, in a gs:// bucket or on a shared disk.")
     run = api.train(config, flags.workdir or _new_workdir())
     if not hosts.leads():
         return
@@ -88,8 +89,9 @@ def train(flags: argparse.Namespace) -> None:
 
 
 def _plot_path(flags: argparse.Namespace) -> Path:
-    path = Path(flags.plot or Path(flags.workdir or ".") / "search.png").expanduser()
-    if path.suffix not in (".png", ".svg", ".pdf") or not os.access(path.parent, os.W_OK):
+    path = location(flags.plot) if flags.plot else location(flags.workdir or ".") / "search.png"
+    writable = in_bucket(path) or os.access(path.parent, os.W_OK)
+    if path.suffix not in (".png", ".svg", ".pdf") or not writable:
         raise JaxrlError(
             f"Cannot plot to {path}. Give --plot a .png, .svg or .pdf in a folder of yours."
         )
@@ -99,7 +101,7 @@ def _plot_path(flags: argparse.Namespace) -> Path:
 def evaluate(flags: argparse.Namespace) -> None:
     if flags.workdir:
         RunFolder(flags.workdir).config()
-    name = flags.config or (Path(flags.workdir).absolute() if flags.workdir else "dataset")
+    name = flags.config or (absolute(location(flags.workdir)) if flags.workdir else "dataset")
     given = dict(flags.overrides)
     whole = "data.path" in given and not given.keys() & {"data.eval_path", "data.eval_split"}
     model = None if "model.path" in given else flags.workdir
@@ -124,7 +126,8 @@ def evaluate(flags: argparse.Namespace) -> None:
     if not hosts.leads():
         return
     if plot:
-        plot_search(line).savefig(plot)
+        with plot.open("wb") as file:
+            plot_search(line).savefig(file, format=plot.suffix[1:])
     if flags.json:
         print(to_json(line))
         return
@@ -164,7 +167,7 @@ def compare(flags: argparse.Namespace) -> int:
         not (flags.config or flags.recipe or flags.overrides or flags.sweep or given)
         and flags.workdir
     ):
-        rows = finish(Comparison.open(workdir := Path(flags.workdir).expanduser()), (index, count))
+        rows = finish(Comparison.open(workdir := location(flags.workdir)), (index, count))
     elif not flags.config:
         raise JaxrlError(
             "Give --config and a --recipe for each arm, or only the --workdir of a comparison. Try "
@@ -193,7 +196,7 @@ def export(flags: argparse.Namespace) -> None:
     run = RunFolder(flags.workdir)
     run.config()
     if flags.problems:
-        count = export_problems(run, Path(flags.output).expanduser())
+        count = export_problems(run, location(flags.output))
         said = json.dumps({"output": flags.output, "problems": count})
         print(said if flags.json else f"Wrote {count} problems to {flags.output}")
         return

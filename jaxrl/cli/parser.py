@@ -146,7 +146,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     train.add_argument(
         "--workdir",
         metavar="DIR",
-        help="the run's folder, resumed if it holds one (default: new, under runs/)",
+        help="the run's folder or gs:// URL, resumed if it holds one (default: new, under runs/)",
     )
     train.add_argument("--print-config", action="store_true", help="show every setting, and stop")
     evaluate.add_argument(

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime.run_folder import RunFolder, write_whole
+from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.runtime.storage import write_whole
 from jaxrl.statistics.runs import best_tuned
 from jaxrl.training.journal import changed_keys
 from jaxrl.training.schema import storable

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.evaluation.comparison import Arm, Comparison, Member
 from jaxrl.evaluation.standings import spent
 from jaxrl.rollouts import ROLLOUTS
+from jaxrl.runtime import storage
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training.defaults import run_defaults, stage_defaults
@@ -69,12 +69,11 @@ def _config(
 
 def _train(plan: Comparison, config: Any, run: Member) -> None:
     if not run.started and (warm := _warm_start(plan, config)):
-        staged = RunFolder(run.path.with_name(f".{run.path.name}.tmp"))
-        for path in (staged.path, run.path):
-            shutil.rmtree(path, ignore_errors=True)
-        shutil.copytree(warm.path, staged.path)
-        staged.describe(storable(config), warm.fingerprints())
-        staged.path.rename(run.path)
+        storage.remove_tree(run.path)
+        # run.json comes last, so that a copy which a kill cut short is no run, and is made again.
+        storage.copy_tree(warm.path, run.path, skip=("run.json", "config.json", ".lock"))
+        storage.write_whole(run.path / "config.json", json.dumps(storable(config)))
+        run.describe(storable(config), warm.fingerprints())
     if execute(config, run.path).metrics[-1].get("eval/accuracy") is None:
         raise JaxrlError("It has no held-out accuracy. Give it problems that its reward scores.")
     run.close()

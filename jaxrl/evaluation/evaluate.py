@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +17,8 @@ from jaxrl.runtime import cluster
 from jaxrl.runtime.mesh import device_bytes
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.process import keep_compilations
+from jaxrl.runtime.storage import location
+from jaxrl.sampling.remote import sampling_hosts
 from jaxrl.surveys import Survey, probed
 from jaxrl.surveys.probes import sampled, with_intervals
 from jaxrl.training import grading, problems, summaries
@@ -59,10 +60,12 @@ def evaluate(
     if search:
         given = plain(config.eval.probes.get("search", {})) | ({"k": samples} if samples else {})
         config.eval.probes.search = given | {"name": "search"}
-    with cluster.joined():
+    with cluster.joined(), sampling_hosts(config.sampler.devices) as scoring:
+        if not scoring:
+            return {}
         keep_compilations()
         stored, before = open_weights(model), open_weights(baseline) if baseline else None
-        models = open_companions(config, Path(model).expanduser())
+        models = open_companions(config, location(model))
         survey = _survey(config, _asked(config, whole), stored, before, models)
         episodes = answer_greedily(survey.actor, survey.heldout)
         grading.report_faults(episodes, config.most_faults, say)
@@ -105,7 +108,8 @@ def _survey(
     prompts = problems.make_prompts(asked, folder, tools, config.data, rollout.max_new_tokens, say)
     params, origin = stored.load(rig.mesh), before.load(rig.mesh) if before else None
     longest = max(len(prompt.ids) for prompt in prompts)
-    sampler = rig.sampler(config, folder.tokenizer, longest, device_bytes((params, origin)))
+    rig.require_cache_room(config, longest, resident := device_bytes((params, origin)), say)
+    sampler = rig.sampler(config, folder.tokenizer, longest, resident)
     others["policy"] = Companion(folder, rig.network, lambda: params)
     panel = grading.make_panel(config, folder.tokenizer, others)
     grade = functools.partial(grading.grade, rig.mesh, panel, step=0, evaluating=True)

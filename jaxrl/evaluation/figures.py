@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxrl.evaluation.comparison import Comparison
 from jaxrl.evaluation.standings import Lines, finished_runs, spent
+from jaxrl.runtime.storage import location
 from jaxrl.statistics import runs as statistics
 from jaxrl.statistics.samples import wilson
 from jaxrl.surveys.searching import METHODS
@@ -153,7 +153,7 @@ def _band(axes: Any, runs: Sequence[Lines], key: str, budget: str, colour: Any) 
 
 def plot_comparison(workdir: str | os.PathLike[str]) -> "Figure":
     """Each arm's curves over the budget, with 95% intervals over seeds, as a matplotlib figure."""
-    plan = Comparison.open(Path(workdir).expanduser())
+    plan = Comparison.open(location(workdir))
     runs = {arm.folder: list(finished_runs(plan, arm).values()) for arm in plan.arms}
     figure, (accuracy, final, by_source, time, *others) = _panels(8 + len(runs))
     every = [lines for own in runs.values() for lines in own]

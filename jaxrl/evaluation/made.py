@@ -5,7 +5,8 @@ from pathlib import Path
 
 from jaxrl.errors import JaxrlError
 from jaxrl.rollouts.pool import Made
-from jaxrl.runtime.run_folder import RunFolder, write_whole
+from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.runtime.storage import write_whole
 
 
 def export_problems(run: RunFolder, output: Path) -> int:

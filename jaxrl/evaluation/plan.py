@@ -85,8 +85,10 @@ def _on_mesh(
     if not stage.offline:
         sampler = rig.sampler(config, None, prompt, stage.resident)  # type: ignore[arg-type]
         groups = rollout.prompts * (1 + config.overlap.staleness)
+        tools = config.tools.functions or config.tools.mcp or config.tools.format == "code"
+        waiting = bool(tools or config.environment.name != "none" or config.overlap.staleness)
         found = lowering.lower(
-            sampler, state.weights, stage.decoding, groups, rollout.group, prompt
+            sampler, state.weights, stage.decoding, groups, rollout.group, prompt, waiting
         )
         sampling = {name: Program.of(program, feasible) for name, program in found.programs.items()}
         writing = {

@@ -13,14 +13,15 @@ import jinja2
 from jaxrl.evaluation import standings
 from jaxrl.evaluation.comparison import PLAN_FILE, Comparison
 from jaxrl.evaluation.figures import plot_comparison, plot_metrics
-from jaxrl.runtime.run_folder import RunFolder, write_whole
+from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.runtime.storage import absolute, location, write_whole
 
 _MOST_TRANSCRIPTS = 1000
 
 
 def write_report(workdir: str | os.PathLike[str]) -> Path:
     """Writes report.html into the folder of a run or a comparison, finished or not."""
-    path = Path(workdir).expanduser()
+    path = location(workdir)
     parts = _of_comparison(path) if (path / PLAN_FILE).exists() else _of_run(RunFolder(path))
     with warnings.catch_warnings(), io.StringIO() as drawing:
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -31,7 +32,7 @@ def write_report(workdir: str | os.PathLike[str]) -> Path:
     shown = [samples[(n + 1) * len(samples) // count - 1] for n in reversed(range(count))]
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
-        name=path.absolute().name, curves=curves, samples=shown, logged=len(samples), **parts
+        name=absolute(path).name, curves=curves, samples=shown, logged=len(samples), **parts
     )
     write_whole(path / "report.html", page)
     return path / "report.html"

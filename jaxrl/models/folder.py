@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ from jaxrl.models.hub import download, is_hub_name
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.models.vocabularies import SENTENCEPIECE_FILES
+from jaxrl.runtime import storage
 
 # Everything that describes a model apart from its weights. Code in a folder is never run or copied.
 _DESCRIPTION_FILES = (
@@ -85,7 +87,7 @@ class ModelFolder:
     def export(self, params: Params, output: Path, dtype: str = "float32") -> None:
         """Writes this model with other weights, as a classifier if they have a score.
 
-        The folder appears whole or not at all.
+        On a disk, the folder appears whole or not at all.
         """
         with export_folder(output, dtype) as staged:
             self.copy_description(staged)
@@ -103,10 +105,16 @@ def export_folder(output: Path, dtype: str) -> Iterator[Path]:
     """Yields a folder to fill, which then appears as `output`."""
     if dtype not in ("float32", "bfloat16"):
         raise unknown("dtype", dtype, ["float32", "bfloat16"])
-    if output.exists() and (output.is_file() or any(output.iterdir())):
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise JaxrlError(f"{output} is not empty. Remove it, or export to another folder.")
+    if storage.in_bucket(output):
+        with storage.written_locally(output) as staged:
+            yield staged
+        return
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=output.parent) as scratch:
         (staged := Path(scratch) / "model").mkdir()
         yield staged
-        staged.replace(output)
+        if output.exists():
+            output.rmdir()
+        shutil.move(staged, output)  # It copies where a mounted bucket cannot rename a folder.

@@ -16,6 +16,7 @@ from jaxrl.models.lora import Lora
 from jaxrl.models.reading import Reader
 from jaxrl.models.transformer import Params, Transformer
 from jaxrl.runtime import mesh as meshes
+from jaxrl.runtime import storage
 from jaxrl.runtime.run_folder import RunFolder
 
 
@@ -35,12 +36,15 @@ class Stored(NamedTuple):
 def open_weights(path: str | os.PathLike[str]) -> Stored:
     """A model folder or name, a PEFT adapter's folder, or a run, for its latest weights."""
     run, extras = RunFolder(path), Extras()
+    if storage.in_bucket(run.path) and not run.exists:
+        raise JaxrlError(f"{run.path} holds no run. Copy any other model to a local folder.")
     if run.exists:
         settings = run.config()["model"]
         if not (steps := run.checkpoints.steps()):
             raise JaxrlError(f"The run in {run.path} has no checkpoint yet. Let it train further.")
         run.checkpoints.notes(steps[-1])
-        folder, lora = ModelFolder(run.model), adapters.saved_lora(run.model)
+        described = run.local_model()
+        folder, lora = ModelFolder(described), adapters.saved_lora(described)
         base, extras = settings["path"], Extras.of(settings["extras"], folder)
     elif (run.path / adapters.CONFIG_FILE).exists():
         lora, base = adapters.read_config(run.path)

@@ -1,6 +1,7 @@
 """Parameters to and from safetensors files."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -114,7 +115,7 @@ def load_weights(folder: Path, network: Transformer, mesh: Mesh) -> Params:
     def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
         # Mapped anew for each tensor, or the whole file would end up in this process's memory.
         with _open_tensors(folder, [homes[name]]) as tensors:
-            values = tensors[name].get_tensor(name)[index].astype(np.float32)
+            values = tensors[name].get_slice(name)[index].astype(np.float32)
         if not np.isfinite(values).all():
             raise JaxrlError(f"The weights in {folder} are damaged: {name} is not finite.")
         return values
@@ -122,12 +123,17 @@ def load_weights(folder: Path, network: Transformer, mesh: Mesh) -> Params:
     def load(path: Any, leaf: Any) -> jax.Array:
         names, stacked = _stored_names(path, leaf)
 
-        def shard(index: Any) -> np.ndarray:
+        @functools.cache  # Replicas have the same shard.
+        def shard(*bounds: tuple[int, int, int]) -> np.ndarray:
+            index = tuple(slice(start, stop) for start, stop, _ in bounds)
             if stacked:
                 return np.stack([read(name, index[1:]) for name in names])
             return read(names[0], index)
 
-        return jax.make_array_from_callback(leaf.shape, leaf.sharding, shard)
+        def shard_at(index: Any) -> np.ndarray:
+            return shard(*map(slice.indices, index, leaf.shape))
+
+        return jax.make_array_from_callback(leaf.shape, leaf.sharding, shard_at)
 
     return jax.tree.map_with_path(load, shapes)
 

@@ -1,12 +1,13 @@
-"""Orbax checkpoints. One appears under its name only when whole, and loses it before removal."""
+"""Orbax checkpoints. One counts only once it is committed, since buckets cannot rename folders."""
 
+import contextlib
 import errno
 import json
 import os
 import re
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime import buckets, hosts, storage
 from jaxrl.runtime.mesh import whole
 
 FORMAT_VERSION = 1
@@ -23,6 +25,53 @@ DISK_FAULTS = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _FULL) | 
 )
 _METADATA_BYTES = 2**18
 _NAME = re.compile(r"step_(-?\d+)")
+# With the names that release 0.1.0 gave to one that was being written or removed.
+_OURS = re.compile(r"(step_-?\d+|base)(\.removed|\.orbax-checkpoint-tmp.*)?")
+# Orbax's own files.
+_MARKER, _METADATA = "commit_success.txt", "_CHECKPOINT_METADATA"
+
+
+def _committed(path: Path) -> bool:
+    if (path / _MARKER).exists():
+        return True
+    # Orbax 0.12.0 wrote no marker on a disk. Every version notes the time once all is written.
+    try:
+        return bool(json.loads((path / _METADATA).read_bytes()).get("commit_timestamp_nsecs"))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+
+
+def _remove(path: Path) -> None:
+    """A kill at any moment leaves a checkpoint that is whole, or one that does not count."""
+    for name in (_METADATA, _MARKER):
+        (path / name).unlink(missing_ok=True)
+    storage.remove_tree(path)
+
+
+def _checkpointer(arrays: Iterable[str], texts: Iterable[str]) -> Any:
+    """For items of these names, among the hosts that run the loop. It renames no folder."""
+    import orbax.checkpoint as ocp
+
+    everyone = len(hosts.team()) == jax.process_count()
+    team: Any = dict(
+        multiprocessing_options=ocp.options.MultiprocessingOptions(
+            active_processes=None if everyone else set(hosts.team())
+        )
+    )
+    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    for names, handler, requests in (
+        (arrays, ocp.StandardCheckpointHandler, (ocp.args.StandardSave, ocp.args.StandardRestore)),
+        (texts, ocp.JsonCheckpointHandler, (ocp.args.JsonSave, ocp.args.JsonRestore)),
+    ):
+        for name in names:
+            made = handler(**team)
+            for request in requests:
+                handlers.add(name, request, made)
+    settings = team | {"temporary_path_class": ocp.path.atomicity.CommitFileTemporaryPath}
+    items = ocp.CompositeCheckpointHandler(
+        composite_options=ocp.CompositeOptions(**settings), handler_registry=handlers
+    )
+    return ocp.Checkpointer(items, **settings)
 
 
 def _named_leaves(tree: Any) -> dict[str, Any]:
@@ -62,11 +111,11 @@ class Checkpoints:
     """
 
     def __init__(self, folder: Path):
-        self._folder = folder.absolute()
+        self._folder = storage.absolute(folder)
 
     def steps(self) -> list[int]:
-        names = [path.name for path in self._folder.iterdir()] if self._folder.is_dir() else []
-        return sorted(int(found[1]) for name in names if (found := _NAME.fullmatch(name)))
+        named = ((_NAME.fullmatch(path.name), path) for path in self._entries())
+        return sorted(int(found[1]) for found, path in named if found and _committed(path))
 
     def save(self, step: int | None, arrays: Mapping[str, Any], texts: Mapping[str, Any]) -> None:
         """Writes items of arrays and items of JSON. A `step` of None is the base."""
@@ -75,13 +124,22 @@ class Checkpoints:
         contents = {name: _named_leaves(tree) for name, tree in arrays.items()}
         contents |= {name: {"format_version": FORMAT_VERSION, **x} for name, x in texts.items()}
         contents["checksums"] = {name: _checksum(x, name in arrays) for name, x in contents.items()}
+        if jax.process_count() > 1 and not hosts.several():
+            # Orbax takes arrays that one process holds alone for a mistake.
+            contents |= {name: jax.device_get(contents[name]) for name in arrays}
         items: Any = {
             name: (ocp.args.StandardSave if name in arrays else ocp.args.JsonSave)(content)
             for name, content in contents.items()
         }
-        self._require_room(sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)))
+        remote = storage.in_bucket(self._folder)
+        if not remote:
+            self._require_room(sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)))
         try:
-            with jax.set_mesh(None), ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as saver:
+            with (
+                buckets.explained(self._path(step)) if remote else contextlib.nullcontext(),
+                jax.set_mesh(None),
+                _checkpointer(arrays, [*texts, "checksums"]) as saver,
+            ):
                 saver.save(self._path(step), ocp.args.Composite(**items))
         except Exception as error:  # TensorStore reports a fault of the disk only in its text.
             for number in (n for n in DISK_FAULTS if os.strerror(n) in str(error)):
@@ -92,19 +150,18 @@ class Checkpoints:
         """A save that fails halfway prints pages of errors from threads that we cannot reach."""
         disk = shutil.disk_usage(self._folder.parent)
         # Hosts might disagree on the room, and some network disks report no size.
-        if jax.process_count() == 1 and disk.total and disk.free < size + _METADATA_BYTES:
+        if not hosts.several() and disk.total and disk.free < size + _METADATA_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))
 
     def tidy(self, keep: int) -> None:
         """Removes all but the last `keep`, and whatever a kill left unfinished."""
         self._folder.mkdir(exist_ok=True)
-        if not self.steps() and self._path(None).exists():
-            self._path(None).rename(self._folder / "base.removed")
-        for old in self.steps()[:-keep]:
-            self._path(old).rename(self._folder / f"step_{old}.removed")
-        for pattern in ("*.orbax-checkpoint-tmp*", "*.removed"):
-            for path in self._folder.glob(pattern):
-                shutil.rmtree(path)
+        kept = {self._path(step).name for step in self.steps()[-keep:]}
+        if kept:
+            kept.add(self._path(None).name)
+        for path in self._entries():
+            if _OURS.fullmatch(path.name) and path.name not in kept:
+                _remove(path)
 
     def notes(self, step: int, item: str = "notes") -> dict[str, Any]:
         import orbax.checkpoint as ocp
@@ -127,14 +184,12 @@ class Checkpoints:
     def _restore(self, step: int | None, item: str, request: Any) -> Any:
         import orbax.checkpoint as ocp
 
+        arrays = not isinstance(request, ocp.args.JsonRestore)
+        names = ([item], ["checksums"]) if arrays else ([], [item, "checksums"])
         try:
-            with (
-                jax.set_mesh(None),
-                ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer,
-            ):
+            with jax.set_mesh(None), _checkpointer(*names) as checkpointer:
                 items = ocp.args.Composite(**{item: request}, checksums=ocp.args.JsonRestore())
                 found = checkpointer.restore(self._path(step), items)
-            arrays = not isinstance(request, ocp.args.JsonRestore)
             # First, since a later format may sum in another way.
             if not arrays and (version := found[item]["format_version"]) != FORMAT_VERSION:
                 raise JaxrlError(
@@ -152,6 +207,9 @@ class Checkpoints:
                 f"The checkpoint {self._path(step)} cannot be read ({cause}). If it is damaged, "
                 "move it out of the run folder to go on from the one before."
             ) from error
+
+    def _entries(self) -> list[Path]:
+        return list(self._folder.iterdir()) if self._folder.is_dir() else []
 
     def _path(self, step: int | None) -> Path:
         return self._folder / ("base" if step is None else f"step_{step}")

@@ -62,6 +62,9 @@ def start(
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
     except (RuntimeError, ValueError) as error:
+        # Once JAX is up it is too late to join, which a TPU VM that is no pod need not do.
+        if not (explicit or _under_slurm()) and _alone():
+            return
         raise JaxrlError(
             f"The hosts could not be joined ({error}). Give --coordinator, --hosts and --host or, "
             "in Python, call jax.distributed.initialize before any other use of JAX."
@@ -70,8 +73,18 @@ def start(
         alarm.cancel()
 
 
+def _alone() -> bool:
+    with contextlib.suppress(RuntimeError):
+        return jax.device_count() == jax.local_device_count()
+    return False
+
+
+def _under_slurm() -> bool:
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+
+
 def _on_a_cluster() -> bool:
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if _under_slurm():
         return True
     if os.environ.get("JAX_PLATFORMS") == "cpu" or not importlib.util.find_spec("libtpu"):
         return False
@@ -116,7 +129,7 @@ def require_shared(mesh: Mesh, folder: Path) -> None:
         return
 
     def write() -> str:
-        (folder / (name := f".seen-{secrets.token_hex(8)}")).touch()
+        (folder / (name := f".seen-{secrets.token_hex(8)}")).write_bytes(b"")
         return name
 
     marker = folder / hosts.on_leader(mesh, write)
@@ -128,5 +141,6 @@ def require_shared(mesh: Mesh, folder: Path) -> None:
     if blind:
         raise JaxrlError(
             f"Host {', '.join(blind)} cannot see the workdir that host 0 writes to. Every host "
-            "writes its part of a checkpoint, so put --workdir on a shared file system."
+            "writes its part of a checkpoint, so put --workdir in a gs:// bucket or on a "
+            "shared disk."
         )

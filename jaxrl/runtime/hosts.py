@@ -1,7 +1,9 @@
 """What the processes of one run tell each other. With one process, all of it costs nothing."""
 
+import contextlib
+import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -9,13 +11,44 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.runtime import mailbox
 from jaxrl.runtime.mesh import to_host
 
 _FIRST_BYTES = 256
+_teams: list[list[int]] = []
+
+
+def team() -> list[int]:
+    """The hosts that run the same code as this one: all, unless some only sample."""
+    return _teams[-1] if _teams else list(range(jax.process_count()))
+
+
+@contextlib.contextmanager
+def among(members: list[int]) -> Iterator[None]:
+    """Leaves the other hosts out of all that this module does."""
+    _teams.append(members)
+    try:
+        yield
+    finally:
+        _teams.pop()
+
+
+def devices() -> list[Any]:
+    members = set(team())
+    return [device for device in jax.devices() if device.process_index in members]
+
+
+@functools.cache
+def of(mesh: Mesh) -> frozenset[int]:
+    return frozenset(device.process_index for device in mesh.devices.flat)
+
+
+def is_in(mesh: Mesh) -> bool:
+    return jax.process_index() in of(mesh)
 
 
 def several() -> bool:
-    return jax.process_count() > 1
+    return len(team()) > 1
 
 
 def leads() -> bool:
@@ -25,13 +58,16 @@ def leads() -> bool:
 
 def owns(number: int) -> bool:
     """Deals numbered work out among the hosts."""
-    return number % jax.process_count() == jax.process_index()
+    members = team()
+    return members[number % len(members)] == jax.process_index()
 
 
 def gathered(mesh: Mesh, value: Any) -> list[Any]:
     """Every host's value, in order. They travel as JSON, through the devices of `mesh`."""
     if not several():
         return [value]
+    if not is_in(mesh):
+        return _mailed(value)
     payload, size = json.dumps(value).encode(), _FIRST_BYTES
     while True:
         message = (len(payload).to_bytes(8) + payload).ljust(size)[:size]
@@ -73,6 +109,18 @@ def agree(mesh: Mesh, settings: Mapping[str, Any], what: str) -> None:
                 f"Hosts 0 and {host} differ in their {what}: {'; '.join(shown)}. Start every host "
                 "with the same command, the same files and the same version of jaxrl."
             )
+
+
+def _mailed(value: Any) -> list[Any]:
+    """Gathers without devices: the sampler's are other hosts', and the learner's may be busy."""
+    first, *others = team()
+    if jax.process_index() != first:
+        mailbox.send(first, json.dumps(value).encode())
+        return json.loads(mailbox.receive(first))
+    values = json.dumps([value, *(json.loads(mailbox.receive(host)) for host in others)]).encode()
+    for host in others:
+        mailbox.send(host, values)
+    return json.loads(values)
 
 
 def _exchange(mesh: Mesh, message: bytes) -> list[bytes]:

@@ -29,8 +29,14 @@ _RULES: tuple[tuple[str, tuple[str, ...]], ...] = (
 def make_mesh(
     data: int = 1, fsdp: int = -1, tensor: int = 1, devices: Sequence[Any] | None = None
 ) -> Mesh:
-    """Arranges the devices, by default all. One size may be -1, to take those that remain."""
+    """Arranges the devices, by default all. One size may be -1, to take those that remain.
+
+    Several TPU slices are joined by a slow network, so by default each has a copy of the weights.
+    """
     devices = devices or jax.devices()
+    slices = _slices(devices)
+    if (data, fsdp) == (1, -1):
+        data = len(slices)
     sizes, count = [data, fsdp, tensor], len(devices)
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes[sizes.index(-1)] = max(count // -math.prod(sizes), 1)
@@ -40,11 +46,25 @@ def make_mesh(
             f"{count} {devices[0].platform} device(s) here. The sizes must multiply to "
             f"{count}; one of them may be -1, to take what remains."
         )
-    if devices[0].platform == "tpu":
+    if devices[0].platform != "tpu":
+        return reshaped(devices, sizes)
+    devices = [device for part in slices for device in part]
+    if sizes[0] % len(slices) == 0:
+        within = sizes[0] // len(slices), *sizes[1:]
         # Follows the chips' links where they form a whole box.
         with contextlib.suppress(AssertionError, NotImplementedError, ValueError):
-            devices = list(jax.make_mesh(sizes, AXES, _AUTO, devices=devices).devices.flat)
+            boxes = [jax.make_mesh(within, AXES, _AUTO, devices=part) for part in slices]
+            devices = [device for box in boxes for device in box.devices.flat]
     return reshaped(devices, sizes)
+
+
+def _slices(devices: Sequence[Any]) -> list[list[Any]]:
+    """The devices of each TPU slice. GPU nodes have a `slice_index` too, and a fast network."""
+    found: dict[int, list[Any]] = {}
+    for device in devices:
+        number = getattr(device, "slice_index", 0) if device.platform == "tpu" else 0
+        found.setdefault(number, []).append(device)
+    return [found[number] for number in sorted(found)]
 
 
 def reshaped(devices: Sequence[Any], sizes: Sequence[int]) -> Mesh:
@@ -53,16 +73,24 @@ def reshaped(devices: Sequence[Any], sizes: Sequence[int]) -> Mesh:
 
 
 def set_aside(devices: Sequence[Any], count: int) -> tuple[list[Any], list[Any]]:
-    """The devices that remain, and the last `count` of each host's."""
+    """The devices that remain, and the last `count` of each host's.
+
+    A `count` that would take all of a host's takes that many in all, from the last hosts.
+    """
     by_host: dict[int, list[Any]] = {}
-    for device in devices:
+    for device in sorted(devices, key=lambda device: device.process_index):
         by_host.setdefault(device.process_index, []).append(device)
-    if count >= (fewest := min(map(len, by_host.values()))):
+    parts, each = list(by_host.values()), min(map(len, by_host.values()))
+    if count < each:
+        aside = [device for own in parts for device in own[len(own) - count :]]
+    elif count % each == 0 and count // each < len(parts):
+        aside = [device for own in parts[-(count // each) :] for device in own]
+    else:
+        whole = f", or whole hosts: a multiple of {each}, below {len(devices)}" * (len(parts) > 1)
         raise JaxrlError(
-            f"sampler.devices={count} leaves the learner none of a host's {fewest} device(s). "
-            "Lower it, or set it to 0 to have them share."
+            f"sampler.devices={count} leaves the learner none of a host's {each} device(s). Give "
+            f"fewer than {each}{whole}. At 0, the two share every device."
         )
-    aside = [device for own in by_host.values() for device in own[len(own) - count :]]
     return [device for device in devices if device not in aside], aside
 
 
@@ -133,17 +161,6 @@ def put(tree: Any, places: Any) -> Any:
         return jax.make_array_from_callback(np.shape(x), place, np.asarray(x).__getitem__)
 
     return jax.tree.map(own_parts, tree, places)
-
-
-def moved(params: Any, mesh: Mesh) -> Any:
-    """Parameters from another mesh, on this one."""
-    places, home = shardings(mesh, params), jax.tree.leaves(params)[0].sharding.mesh
-    if jax.process_count() == 1 or platform(mesh) != "cpu":
-        with jax.set_mesh(None):
-            return jax.device_put(params, places)
-    # CPU hosts have no transfer between meshes, so an array at a time is made whole on each.
-    with jax.set_mesh(home):
-        return jax.tree.map(lambda x, place: put(to_host(x), place), params, places)
 
 
 def _by_rows(mesh: Mesh, x: Any) -> NamedSharding:

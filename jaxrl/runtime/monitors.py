@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import tqdm
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime import storage
 
 Line = Mapping[str, Any]
 
@@ -94,10 +96,10 @@ class WeightsAndBiases:
         marker = folder / "wandb_id.txt"
         self._run = wandb.init(
             project=project,
-            name=folder.absolute().name,
+            name=storage.absolute(folder).name,
             id=marker.read_text() if marker.exists() else None,
             resume="allow",
-            dir=folder,
+            dir=tempfile.gettempdir() if storage.in_bucket(folder) else folder,
             config=dict(config),
         )
         marker.write_text(self._run.id)

@@ -1,32 +1,41 @@
-"""What this process runs on, what it has used, and how it is asked to stop."""
+"""What this process runs on, and what it has used."""
 
 import contextlib
 import functools
 import os
 import re
 import resource
-import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxrl.runtime import storage
 
-def product_dtype(name: str, backend: str = "") -> str:
-    """Resolves "auto": bfloat16, except on a CPU that would have to emulate it."""
+
+def product_dtype(name: str, device: Any = None) -> str:
+    """Resolves "auto": bfloat16, unless the device, by default our first, would emulate it."""
     import jax
 
     if name != "auto":
         return name
-    info = Path("/proc/cpuinfo")
-    native = info.exists() and "avx512_bf16" in info.read_text()
-    return "bfloat16" if native or (backend or jax.default_backend()) != "cpu" else "float32"
+    device = device or jax.local_devices()[0]
+    if device.platform == "cpu":
+        info = Path("/proc/cpuinfo")
+        native = info.exists() and "avx512_bf16" in info.read_text()
+    else:
+        # NVIDIA's cards have it from Ampere on. Others name their generation in another way.
+        native = not re.fullmatch(r"[1-7]\.\d", str(getattr(device, "compute_capability", "")))
+    return "bfloat16" if native else "float32"
 
 
-def keep_compilations() -> None:
-    """Turns on JAX's persistent cache, unless the user has given it a folder or cannot write."""
+def keep_compilations(workdir: Path | None = None) -> None:
+    """Turns on JAX's persistent cache, unless the user has given it a folder or cannot write.
+
+    Several hosts must all find a program there or all miss it, or those that compile wait for the
+    others' share of the autotuning. So theirs is in the workdir, and without one there is none.
+    """
     import jax
     from jax.experimental.compilation_cache import compilation_cache
 
@@ -34,12 +43,20 @@ def keep_compilations() -> None:
     if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
     with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl"
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-            compilation_cache.reset_cache()
+        if jax.process_count() == 1:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl"
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            if not os.access(folder, os.W_OK):
+                return
+        elif workdir:
+            folder = storage.absolute(workdir) / "compilations"
+            # XLA's own caches would go there too, and it cannot write to a bucket.
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+        else:
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        compilation_cache.reset_cache()
 
 
 def peak_rss_gib() -> float:
@@ -84,27 +101,3 @@ class Meter:
             **{f"seconds/{name}": seconds for name, seconds in self._phases.items()},
             "compiles": _compilations()[0] - self._compiled,
         }
-
-
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Notes the first SIGTERM or Ctrl-C in the list that it yields. A second acts at once."""
-    received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
-    previous = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-    def note(number: int, _: Any) -> None:
-        received.append(number)
-        restore()
-
-    for number in numbers:
-        signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        restore()

@@ -1,17 +1,20 @@
 """The files of a run: config.json, three logs, checkpoints/ and model/."""
 
+import atexit
 import contextlib
 import fcntl
 import json
 import math
 import os
-import uuid
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime import buckets, storage
 from jaxrl.runtime.checkpoints import Checkpoints
+from jaxrl.runtime.storage import write_whole
 
 FORMAT_VERSION = 1
 LOGS = ("metrics", "samples", "timings")
@@ -26,34 +29,43 @@ def to_json(line: Mapping[str, Any]) -> str:
     return json.dumps(finite)
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Replaces a file in one step, so that a kill leaves the old one or the new one."""
-    staged = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    with staged.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    staged.replace(path)
+@contextlib.contextmanager
+def _locked(lock: Path) -> Iterator[None]:
+    """Raises BlockingIOError if another process holds it."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("w") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except PermissionError as error:
+            raise BlockingIOError from error
+        yield
 
 
 class RunFolder:
     """A workdir. `run.json` marks it as one, and holds its format version and data fingerprints."""
 
     def __init__(self, path: str | os.PathLike[str]):
-        self.path = Path(path).expanduser()
+        self.path = storage.location(path)
         self.model = self.path / "model"
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     @property
     def exists(self) -> bool:
-        return (self.path / "run.json").is_file()
+        return storage.is_file(self.path / "run.json")
 
     @property
     def started(self) -> bool:
         """Whether there is anything to lose. A run that failed at start-up may be redefined."""
-        metrics = self._log("metrics")
-        logged = metrics.is_file() and metrics.stat().st_size > 0
-        return self.exists and (logged or bool(self.checkpoints.steps()))
+        return self.exists and bool(storage.size(self._log("metrics")) or self.checkpoints.steps())
+
+    def local_model(self) -> Path:
+        """`model` on a disk, where tokenizers can read it, for as long as this process lasts."""
+        if not storage.in_bucket(self.model):
+            return self.model
+        scratch = tempfile.TemporaryDirectory(prefix="jaxrl-")
+        atexit.register(scratch.cleanup)
+        storage.copy_tree(self.model, Path(scratch.name))
+        return Path(scratch.name)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -70,11 +82,11 @@ class RunFolder:
                 f"{self.path} is not a jaxrl run, but has {found[0]}, which a run would overwrite. "
                 "Choose another --workdir."
             )
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("w") as lock:
+        lock = buckets.leased if storage.in_bucket(self.path) else _locked
+        with contextlib.ExitStack() as stack:
             try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
+                stack.enter_context(lock(self.path / ".lock"))
+            except BlockingIOError:
                 raise JaxrlError(
                     f"Another process is training in {self.path}. Stop it, or choose another "
                     "--workdir."
@@ -100,38 +112,36 @@ class RunFolder:
         return self._json("config.json")
 
     def append(self, log: str, lines: Sequence[Mapping[str, Any]]) -> None:
-        with self._log(log).open("a", encoding="utf-8") as file:
-            file.writelines(to_json(line) + "\n" for line in lines)
+        storage.append(self._log(log), "".join(to_json(line) + "\n" for line in lines))
 
     def read(self, log: str) -> list[dict[str, Any]]:
         """The whole lines of a log. A kill may have left part of another."""
-        text = self._log(log).read_text(encoding="utf-8") if self._log(log).exists() else ""
+        buckets.flush()
+        text = self._log(log).read_bytes().decode() if self._log(log).exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def sync_logs(self) -> dict[str, int]:
         """Puts the logs on the disk, and returns their sizes for a checkpoint to remember."""
         for log in LOGS:
-            with self._log(log).open("ab") as file:
-                os.fsync(file.fileno())
-        return {log: self._log(log).stat().st_size for log in LOGS}
+            storage.sync(self._log(log))
+        return {log: storage.size(self._log(log)) for log in LOGS}
 
     def rewind_logs(self, sizes: Mapping[str, int]) -> None:
         """Drops what was logged after a checkpoint, since those steps will be run again."""
         for log in LOGS:
-            with self._log(log).open("ab") as file:
-                if file.tell() < sizes.get(log, 0):
-                    raise JaxrlError(
-                        f"{self._log(log)} is shorter than when the last checkpoint was saved. "
-                        "Put the whole file back."
-                    )
-                file.truncate(sizes.get(log, 0))
+            if storage.size(self._log(log)) < sizes.get(log, 0):
+                raise JaxrlError(
+                    f"{self._log(log)} is shorter than when the last checkpoint was saved. "
+                    "Put the whole file back."
+                )
+            storage.truncate(self._log(log), sizes.get(log, 0))
 
     def _log(self, log: str) -> Path:
         return self.path / f"{log}.jsonl"
 
     def _json(self, name: str) -> dict[str, Any]:
         try:
-            return json.loads((self.path / name).read_text(encoding="utf-8"))
+            return json.loads((self.path / name).read_bytes())
         except (OSError, ValueError) as error:
             raise JaxrlError(
                 f"{self.path} holds no readable run ({error}). Give the --workdir of a run."

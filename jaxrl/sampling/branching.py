@@ -16,8 +16,9 @@ from jaxrl.models.attention import Decode
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.completion import Completion
 from jaxrl.sampling.decode import Decoding, Drawn, Feed
+from jaxrl.sampling.engine import Weights
 from jaxrl.sampling.sampler import Sampler
-from jaxrl.sampling.scheduler import Scheduler, Weights, _Row
+from jaxrl.sampling.scheduler import Scheduler, _Row
 from jaxrl.sampling.turns import Turns
 
 # Each node has a page of its own, so pages are as small as the kernel allows.
@@ -110,7 +111,13 @@ class Branching(Scheduler):
             self._kept |= dict.fromkeys([row.completion, *alike], row)
 
     def _slots(self, slots: int) -> tuple[Decode, Feed]:
-        self.own.copy(self._mesh, self._copies)
+        if most := max(map(len, self._copies)):
+            shape = 2, self._shards, max(64, 1 << (most - 1).bit_length())
+            table = np.full(shape, self.own.pages, np.int32)
+            for shard, pairs in enumerate(self._copies):
+                table[:, shard, : len(pairs)] = np.transpose(pairs)
+            self._grow_pools()
+            self._engine.copy(*table)
         self._copies = [[] for _ in range(self._shards)]
         layout, feed = super()._slots(slots)
         keys = np.zeros((self._shards, slots, self._geometry.group - 1, 2), np.uint32)

@@ -131,6 +131,12 @@ class Completion:
         # Random numbers go by key and position, and the positions come round again.
         self.key = [self.key[0], (self.key[1] + 1) % 2**32]
 
+    def copy(self) -> "Completion":
+        """One that this row's further tokens leave as it is."""
+        names = ("ids", "spans", "logp", "versions", "latents", "calls")
+        lists: dict[str, Any] = {name: list(getattr(self, name)) for name in names}
+        return dataclasses.replace(self, **lists)
+
     def stored(self) -> dict[str, Any]:
         """As JSON, for a row that is not waiting."""
         plain = {name: getattr(self, name) for name in _STORED.split()}

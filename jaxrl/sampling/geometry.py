@@ -21,6 +21,7 @@ class Geometry:
         prompts: The most prompts that those rows have.
         group: The most rows under one of them.
         steps: The most tokens in one dispatch.
+        most_pages, most_prefix_pages: The ceilings of the rows' pool and of the prompts'.
         packs: The shapes in which prompts, and rows that were carried over, are read.
     """
 
@@ -33,6 +34,8 @@ class Geometry:
     pages_per_row: int
     prefix_page: int
     pages_per_prefix: int
+    most_pages: int
+    most_prefix_pages: int
     packs: tuple[Shape, ...]
 
     @classmethod
@@ -46,11 +49,13 @@ class Geometry:
         prefix: int,
         carried: int,
         looking: bool,
+        rows: int,
         platform: str,
     ) -> "Geometry":
         """For `groups` groups, with prefixes and carried-over rows up to the given lengths.
 
-        When `looking`, the host checks often for stop strings and replies.
+        When `looking`, the host checks often for stop strings and replies. The cache may grow to
+        hold `rows` rows at full length, and at least those in the slots.
         """
         cpu, budget, prefix = platform == "cpu", decoding.max_new_tokens, bucket(prefix)
         slots = min(slots, _rounded(groups * group))
@@ -62,16 +67,23 @@ class Geometry:
         page, prefix_page = (min(bucket(budget), 64), min(prefix, 128)) if cpu else (128, 128)
         # Fewer rows are quicker only where a step is bound by arithmetic, not by reading weights.
         shrinks = budget > 32 and slots // 4 >= (4 if cpu else 64)
+        # A group's last row outlasts its first, so more prompts are open than fill the slots.
+        prompts = min(_rounded(groups), slots, 4 * together)
+        rows = max(min(rows, _rounded(groups) * group), slots)
+        # A pack is read before its rows have slots, and may hold a prompt for each.
+        prefixes = prompts * -(-rows // slots) + min(_rounded(groups), slots)
+        pages_per_row, pages_per_prefix = -(-budget // page), -(-prefix // prefix_page)
         return cls(
             slots=slots,
             tail_slots=slots // 4 if shrinks else slots,
-            # A group's last row outlasts its first, so more prompts are open than fill the slots.
-            prompts=min(_rounded(groups), slots, 4 * together),
+            prompts=prompts,
             group=group,
             steps=min(8 if looking else 32, budget),
             page=page,
-            pages_per_row=-(-budget // page),
+            pages_per_row=pages_per_row,
             prefix_page=prefix_page,
-            pages_per_prefix=-(-prefix // prefix_page),
+            pages_per_prefix=pages_per_prefix,
+            most_pages=rows * pages_per_row,
+            most_prefix_pages=prefixes * pages_per_prefix,
             packs=tuple(Shape(aligned(size, platform), size, slots, prefix, row) for size in sizes),
         )

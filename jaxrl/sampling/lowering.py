@@ -10,14 +10,14 @@ from jaxrl.models.packing import blank
 from jaxrl.models.transformer import Params, unroll
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.decode import Decoding, decode, prefill
+from jaxrl.sampling.engine import abstract_pools, cast, own_dtype
 from jaxrl.sampling.geometry import Geometry
-from jaxrl.sampling.pages import abstract_pools, own_dtype
-from jaxrl.sampling.sampler import Sampler, cast
+from jaxrl.sampling.sampler import Sampler
 from jaxrl.sampling.scheduler import blank_slots
 
 
 class Lowered(NamedTuple):
-    """`cache` is the bytes of one device, with every slot at its longest."""
+    """`cache` is the bytes of one device, with both pools at their ceilings."""
 
     programs: dict[str, Any]
     cache: int
@@ -25,18 +25,25 @@ class Lowered(NamedTuple):
 
 
 def lower(
-    sampler: Sampler, params: Params, decoding: Decoding, groups: int, group: int, prompt: int
+    sampler: Sampler,
+    params: Params,
+    decoding: Decoding,
+    groups: int,
+    group: int,
+    prompt: int,
+    waiting: bool = False,
 ) -> Lowered:
+    """`waiting` is whether rows keep their cache without a slot, as with tools or overlap."""
     network, mesh = sampler.network, sampler.mesh
     shards = meshes.row_shards(mesh)
-    geometry = sampler.geometry(decoding, groups, group, prompt, carried=0, looking=False)
+    geometry = sampler.geometry(decoding, groups, group, prompt, carried=0, looking=waiting)
     layout, feed = blank_slots(geometry, shards, geometry.slots)
     packed = blank(geometry.packs[-1], shards)
     shared = abstract_pools(
-        network, mesh, layout.prefix_pages[0].size, geometry.prefix_page, network.dtype
+        network, mesh, geometry.most_prefix_pages, geometry.prefix_page, network.dtype
     )
     own = abstract_pools(
-        network, mesh, layout.pages[0].size, geometry.page, own_dtype(network, mesh)
+        network, mesh, geometry.most_pages, geometry.page, own_dtype(network, mesh)
     )
     copy = jax.eval_shape(lambda params: cast(network, params), params)
     stacked = (

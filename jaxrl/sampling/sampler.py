@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import sys
 from collections.abc import Sequence
 
 import jax
@@ -11,14 +12,18 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl.batch import bucket
+from jaxrl.errors import JaxrlError
 from jaxrl.models.steering import Steering
 from jaxrl.models.tokenizer import Tokenizer
-from jaxrl.models.transformer import Params, Transformer, unroll
+from jaxrl.models.transformer import Params, Transformer
+from jaxrl.runtime import hosts, transfer
 from jaxrl.runtime import mesh as meshes
+from jaxrl.sampling import remote
 from jaxrl.sampling.completion import Completion, Partner
 from jaxrl.sampling.decode import Decoding
+from jaxrl.sampling.engine import Weights, cast, prepared
 from jaxrl.sampling.geometry import Geometry
-from jaxrl.sampling.scheduler import Scheduler, Weights
+from jaxrl.sampling.scheduler import Scheduler
 from jaxrl.sampling.turns import Turns
 
 Group = Sequence[Completion]
@@ -26,28 +31,17 @@ Group = Sequence[Completion]
 _UNEVEN_GROUP = 4
 
 
-@functools.partial(jax.jit, static_argnames="network")
-def cast(network: Transformer, params: Params) -> Params:
-    """Matrices in the dtype of the products, with any adapter merged in."""
-
-    def one(path: jax.tree_util.KeyPath, x: jax.Array) -> jax.Array:
-        matrix = x.ndim - (path[0].key == "layers") == 2 and path[0].key != "extras"
-        return x.astype(network.dtype) if matrix else x
-
-    return jax.tree.map_with_path(one, network.merged(params))
-
-
-@functools.partial(jax.jit, static_argnames=("network", "mesh", "gather"))
-def decoding_copy(network: Transformer, mesh: Mesh, gather: bool, params: Params) -> Params:
-    """Casts and gathers the weights once, where decoding would do so at every token."""
-    unrolled = unroll(cast(network, params))
-    shardings = meshes.shardings(mesh, unrolled, fsdp=not gather)
-    return jax.lax.with_sharding_constraint(unrolled, shardings)
-
-
 @functools.partial(jax.jit, static_argnames="count")
 def _row_keys(key: jax.Array, count: int) -> jax.Array:
     return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count)))
+
+
+def require_unsteered(steered: bool) -> None:
+    if steered:
+        raise JaxrlError(
+            "Hosts that only sample cannot run a steering function. Set sampler.devices to 0, or "
+            "to fewer than a host has."
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +54,7 @@ class Sampler:
             wait too.
         gather: Whether each shard of rows has a whole copy of the weights.
         guides: The weights of the networks that `steering` names.
+        cached: How many rows at full length one shard's memory has room for, if that is known.
     """
 
     network: Transformer
@@ -70,6 +65,7 @@ class Sampler:
     gather: bool = True
     steering: Steering | None = None
     guides: Sequence[Params] = ()
+    cached: int = sys.maxsize
 
     def generate(
         self,
@@ -108,17 +104,19 @@ class Sampler:
     def load(self, params: Params, version: int = 0) -> Weights:
         """Weights on the sampler's devices. On another mesh, they share no buffer with `params`."""
         networks = self.steering.networks if self.steering else ()
-        guides = [self._loaded(*guide, 0) for guide in zip(networks, self.guides, strict=True)]
-        own = self._loaded(self.network, params, version)
-        return own._replace(steering=self.steering, guides=guides)
+        guides = [self._loaded(*guide) for guide in zip(networks, self.guides, strict=True)]
+        own = self._loaded(self.network, params)
+        return own._replace(version=version, steering=self.steering, guides=guides)
 
-    def _loaded(self, network: Transformer, params: Params, version: int) -> Weights:
+    def _loaded(self, network: Transformer, params: Params) -> Weights:
         if (home := jax.tree.leaves(params)[0].sharding.mesh) != self.mesh:
             with jax.set_mesh(home):
                 params, network = cast(network, params), network.clone(lora=None)
-            params = meshes.moved(params, self.mesh)
-        with jax.set_mesh(self.mesh):
-            return Weights(params, decoding_copy(network, self.mesh, self.gather, params), version)
+            if not hosts.is_in(self.mesh):
+                require_unsteered(bool(self.steering))
+                return remote.load(network, params, home, self.mesh, self.gather)
+            params = transfer.moved(params, home, self.mesh)
+        return prepared(network, self.mesh, self.gather, params)
 
     def advance(
         self,
@@ -163,6 +161,8 @@ class Sampler:
             prefix=prompt - 1,
             carried=carried,
             looking=looking,
+            # Beside those in slots: those that wait, and a pack that has just been read.
+            rows=min(self.cached, 2 * self.slots + self.paused) if looking or carried else 0,
             platform=meshes.platform(self.mesh),
         )
 

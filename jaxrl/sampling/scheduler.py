@@ -4,34 +4,22 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrl.models.attention import Decode, Pools
+from jaxrl.models.attention import Decode
 from jaxrl.models.packing import Bundle, Pack, pack
-from jaxrl.models.steering import Steering
-from jaxrl.models.transformer import Params, Transformer
+from jaxrl.models.transformer import Transformer
+from jaxrl.runtime import hosts, stopping
 from jaxrl.runtime import mesh as meshes
 from jaxrl.sampling.completion import Completion
-from jaxrl.sampling.decode import Drawn, Feed, decode, prefill, store
+from jaxrl.sampling.decode import Drawn, Feed
+from jaxrl.sampling.engine import Engine, Weights
 from jaxrl.sampling.geometry import Geometry
-from jaxrl.sampling.pages import Pages, own_dtype
+from jaxrl.sampling.pages import Pages
+from jaxrl.sampling.remote import RemoteEngine
 from jaxrl.sampling.turns import Turns
-
-
-class Weights(NamedTuple):
-    """The policy as the sampler holds it: stacked for prefill, and unrolled for decoding.
-
-    `version` is how many steps it has taken. `guides` are those of the steering's networks.
-    """
-
-    stacked: Params
-    unrolled: Params
-    version: int
-    steering: Steering | None = None
-    guides: Sequence["Weights"] = ()
 
 
 @dataclasses.dataclass(eq=False)
@@ -105,19 +93,22 @@ class Scheduler:
         self._ready: list[list[_Row]] = [[] for _ in range(self._shards)]
         self._paused: list[_Row] = []
         self.computed = 0
-        prefix_pages = geometry.prompts * geometry.pages_per_prefix
-        networks = [network, *(weights.steering.networks if weights.steering else ())]
-        self._members = list(zip(networks, (weights, *weights.guides), strict=True))
-        self.shared = Pages(
-            networks, self._shards, prefix_pages, geometry.prefix_page, network.dtype
-        )
-        written = own_dtype(network, self._mesh)
-        self.own = Pages(networks, self._shards, geometry.slots, geometry.page, written)
+        self._pages = geometry.prompts * geometry.pages_per_prefix, geometry.slots
+        # Any one pack must fit, or it would wait for ever.
+        needs = (pages for packed in self._packs for pages in self._prefix_pages(packed))
+        most = max([geometry.most_prefix_pages, *needs])
+        self.shared = Pages(self._shards, self._pages[0], geometry.prefix_page, most, most)
+        usual = geometry.slots * geometry.pages_per_row
+        self.own = Pages(self._shards, self._pages[1], geometry.page, usual, geometry.most_pages)
+        engine: Any = Engine if hosts.is_in(self._mesh) else RemoteEngine
+        sizes = geometry.prefix_page, geometry.page
+        self._engine: Engine = engine(self._mesh, network, weights, self._pages, sizes)
 
     def run(self, due: Sequence[Completion], carry: int) -> None:
         """Goes on until `due` have finished, and at most `carry` other rows could still decode."""
         due = list(due)
         while True:
+            stopping.check(self._mesh)
             if self._paused:
                 self._hear(patient=False)
             self._seat()
@@ -144,7 +135,17 @@ class Scheduler:
         ]
 
     def _may_read(self) -> bool:
-        return bool(self._packs) and len(self._paused) < self._most_paused * self._shards
+        if not self._packs or len(self._paused) >= self._most_paused * self._shards:
+            return False
+        needed = self._prefix_pages(self._packs[0])
+        return all(pages <= self.shared.room(shard) for shard, pages in enumerate(needed))
+
+    def _prefix_pages(self, packed: Pack) -> list[int]:
+        """How many its prompts take of each shard."""
+        needed = [0] * self._shards
+        for shard, bundle, *_ in packed.placed:
+            needed[shard] += -(-len(bundle.prefix) // self._geometry.prefix_page)
+        return needed
 
     def _seat(self) -> None:
         """Gives free slots to rows that are ready, and reads more prompts when there are none."""
@@ -180,21 +181,30 @@ class Scheduler:
                 budget = self._turns.budget(completion)
                 limit = min(self._limits.get(completion, budget), budget)
                 cached = len(bundle.rows[number])
+                if self.own.count(cached) > self.own.room(shard):
+                    cached = 0  # It is fed its tokens once it has a slot.
                 row = _Row(completion, prefix, member, home, limit, cached, completion.context)
                 if row.cached:
                     self.own.extend(shard, row.pages, row.cached)
                     own[shard, start:][: row.cached] = self.own.places(row.pages, row.cached)
                 self._file(row)
         self.computed += int((shared >= 0).sum() + (own >= 0).sum())
-        inputs = meshes.shard_rows(self._mesh, (packed.tokens, packed.segments))
-        layers = slice(0)
-        for network, weights in self._members:
-            new = prefill(network, weights.stacked, *inputs)
-            layers = slice(layers.stop, layers.stop + network.architecture.layers)
-            for pages, places in ((self.shared, shared), (self.own, own)):
-                if places.max() >= 0:
-                    placed = meshes.shard_rows(self._mesh, places)
-                    pages.pools[layers] = store(pages.pools[layers], new, placed)
+        self._grow_pools()
+        self._engine.read(packed.tokens, packed.segments, shared, own)
+
+    def _grow_pools(self) -> None:
+        if (pages := (self.shared.pages, self.own.pages)) != self._pages:
+            self._engine.grow(pages)
+            self._pages = pages
+
+    def _make_room(self, shard: int, pages: int) -> None:
+        """Takes the pages of rows that have no slot, and are then fed their tokens again."""
+        if self.own.room(shard) >= pages:
+            return
+        idle = [row for row in (*self._ready[shard], *self._paused) if row.prefix.shard == shard]
+        while self.own.room(shard) < pages:
+            self.own.release(shard, (row := idle.pop()).pages)
+            row.cached = 0
 
     def _file(self, row: _Row) -> None:
         """Puts a row that has no slot where it belongs, or frees its pages."""
@@ -229,15 +239,9 @@ class Scheduler:
             else:
                 floor = geometry.tail_slots
         layout, feed = self._slots(slots)
-        caches = list(map(Pools, self.shared.pools, self.own.pools))
-        inputs = meshes.shard_rows(self._mesh, (layout, feed, np.int32(floor)))
-        network, decoding = self._network.clone(unrolled=True), self._turns.decoding
-        weights = self._weights
-        steering = weights.steering, tuple(guide.unrolled for guide in weights.guides)
-        caches, drawn = decode(network, decoding, weights.unrolled, caches, *inputs, *steering)
-        self.shared.pools, self.own.pools = map(list, zip(*caches, strict=True))
-
-        lengths = (drawn := jax.device_get(drawn)).length.tolist()
+        self._grow_pools()
+        drawn = self._engine.decode(self._turns.decoding, layout, feed, floor)
+        lengths = drawn.length.tolist()
         for shard, rows in enumerate(self._running):
             for slot, row in list(rows.items()):
                 completion, length = row.completion, lengths[shard][slot]
@@ -269,7 +273,9 @@ class Scheduler:
                     place = shard, places.setdefault(prefix, len(places))
                     layout.prefix_length[place] = prefix.length
                     layout.prefix_pages[place][: len(prefix.pages)] = prefix.pages
-                self.own.extend(shard, row.pages, min(row.cached + geometry.steps, row.limit))
+                tokens = min(row.cached + geometry.steps, row.limit)
+                self._make_room(shard, self.own.count(tokens) - len(row.pages))
+                self.own.extend(shard, row.pages, tokens)
                 at, given = (
                     (shard, slot),
                     row.completion.inputs(row.cached, row.cached + 1 + geometry.steps),

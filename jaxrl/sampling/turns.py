@@ -15,6 +15,8 @@ from jaxrl.sampling.decode import Decoding
 
 # With several hosts, each waits for its own replies only this long before asking the others.
 _POLL_SECONDS = 0.02
+# A lone host only has to see whether it was asked to stop.
+_ALONE_SECONDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Turns:
     def hear(self, waiting: Sequence[Completion], patient: bool) -> None:
         """Adds the replies that have come. If `patient`, first waits a while for one."""
         ours = {row.reply: place for place, row in enumerate(waiting) if row.reply}
-        seconds = 0 if not patient else _POLL_SECONDS if hosts.several() else None
+        seconds = 0 if not patient else _POLL_SECONDS if hosts.several() else _ALONE_SECONDS
         arrived, _ = concurrent.futures.wait(ours, seconds, "FIRST_COMPLETED")
         replies = [(ours[future], future.result()) for future in arrived]
         plain = [(at, r.ids, [*map(vars, r.calls)], r.finish, r.fault) for at, r in replies]

@@ -37,6 +37,7 @@ from jaxrl.training.casting import casting
 from jaxrl.training.checks import require_columns
 from jaxrl.training.companions import check_companions, on_rig
 from jaxrl.training.learner import placed
+from jaxrl.training.memory import require_room
 from jaxrl.training.needs import pieces_of
 from jaxrl.training.rig import Rig
 from jaxrl.training.schema import plain, stage_configs
@@ -116,6 +117,7 @@ class Experiment:
                 self.stages.append(
                     Stage(stage, prompts, rig, stop_ids, self.models, origin, config.pool.size)
                 )
+                require_room(rig, self.stages[-1])
         hosts.agree(rig.mesh, self.fingerprints, "data")
         self.spans = _spans(configs, warm)
         if config.budget.tokens and self.stages[-1].offline:
@@ -127,6 +129,8 @@ class Experiment:
             self.spans[-1] = range(self.spans[-1].start, sys.maxsize)
         prompt = max(len(prompt.ids) for prompt in (*self.train, *self.heldout))
         resident = max(stage.resident for stage in self.stages)
+        if config.eval.generate or not all(stage.offline for stage in self.stages):
+            rig.require_cache_room(config, prompt, resident, self.note)
         self.sampler = rig.sampler(config, model.tokenizer, prompt, resident)
         self.peak_flops = chips.peak_flops(rig.mesh, rig.network.dtype)
 

@@ -42,7 +42,7 @@ def fit(
     for chosen in () if limits.tokens else _choices(network, limits, prefix + row):
         program = chosen.network, chosen.limits.shapes(prefix, row)[-1]
         # Compiling a large model takes minutes, so what cannot fit is not tried.
-        kept = backward * program[1].tokens * _kept_per_token(chosen.network.network)
+        kept = backward * program[1].tokens * kept_per_token(chosen.network.network)
         if program in tried or kept > limits.room:
             continue
         tried.add(program)
@@ -56,7 +56,7 @@ def fit(
     return chosen
 
 
-def _kept_per_token(network: Transformer) -> int:
+def kept_per_token(network: Transformer) -> int:
     """The bytes that wait for the backward pass: each layer's input, and else its projections."""
     arch, tensor = network.architecture, jax.sharding.get_abstract_mesh().shape.get("tensor", 1)
     projections = (arch.heads + 2 * arch.kv_heads) * arch.head_dim + 2 * arch.mlp_width

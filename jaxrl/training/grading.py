@@ -17,7 +17,7 @@ from jaxrl.rewards import REWARDS
 from jaxrl.rewards.grader import Grader
 from jaxrl.rewards.panel import SETTINGS, Component, Panel
 from jaxrl.rewards.routes import within
-from jaxrl.runtime import hosts
+from jaxrl.runtime import hosts, stopping
 from jaxrl.training.schema import plain
 
 # The policy, and the stand-ins for an encoder and for a process reward model.
@@ -36,7 +36,8 @@ def share_verdicts(mesh: Mesh, episodes: Sequence[Episode], grade: Callable[[], 
     """Runs `grade`, which gives this host's groups their verdicts, and then exchanges them."""
 
     def own_verdicts() -> list[tuple[int, tuple[object, ...]]]:
-        grade()
+        with stopping.at_once():
+            grade()
         own = (
             pair for pair in enumerate(episodes) if hosts.several() and hosts.owns(pair[1].group)
         )

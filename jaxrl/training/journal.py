@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.errors import JaxrlError, excerpt
-from jaxrl.runtime import hosts
+from jaxrl.runtime import buckets, hosts
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.training.budgets import seconds_of, tokens_of
 from jaxrl.training.experiment import Experiment
@@ -52,6 +52,10 @@ class Journal:
     """A run's history: in its folder, where one host writes the logs, or else in memory.
 
     A checkpoint remembers how long the logs were before its step, and that step's own line.
+
+    Attributes:
+        unevaluated: After `open`, the checkpoint's line if a stop cut its evaluation short. It
+            has not been recorded.
     """
 
     def __init__(self, experiment: Experiment, folder: RunFolder | None):
@@ -59,6 +63,7 @@ class Journal:
         self._on_leader = functools.partial(hosts.on_leader, experiment.rig.mesh)
         self._saved: int | None = None
         self.ended = False
+        self.unevaluated: dict[str, Any] | None = None
         self._tokens, self._seconds = 0, 0.0
         # Given a folder, only the last, so that a long run's memory does not grow.
         self._lines: collections.deque[str] = collections.deque(maxlen=1 if folder else None)
@@ -94,6 +99,9 @@ class Journal:
         if not self.ended and not experiment.evaluates_at(step):
             # A run that is extended becomes the very run that was this long from the start.
             line = {key: value for key, value in line.items() if not key.startswith("eval/")}
+        elif experiment.heldout and not any(key.startswith("eval/") for key in line):
+            self.unevaluated = line
+            return step
         self.record(line, [])
         return step
 
@@ -109,12 +117,15 @@ class Journal:
 
     def save(self, state: TrainState, rollouts: Callable[[], dict[str, Any]]) -> None:
         """Checkpoints the state that the last recorded line left, and the rollouts in flight."""
-        folder, line = self._folder, self._lines[-1]
-        if folder is None or (step := json.loads(line)["step"]) == self._saved:
+        if (folder := self._folder) is None or not self._lines:
+            return
+        if (step := json.loads(line := self._lines[-1])["step"]) == self._saved:
             return
         checkpoints = folder.checkpoints
         tidy = functools.partial(checkpoints.tidy, self._experiment.config.checkpoint.keep)
         self._on_leader(tidy)
+        # Each host has servers' replies of its own, which a resumed run must hear again.
+        hosts.together(self._experiment.rig.mesh, buckets.flush)
         if state.frozen and self._saved is None:
             checkpoints.save(None, {"params": state.frozen}, {})
         sizes = self._on_leader(folder.sync_logs)

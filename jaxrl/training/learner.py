@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,8 +20,9 @@ from jaxrl.models.packing import Shape
 from jaxrl.models.scoring import Block
 from jaxrl.models.transformer import Params
 from jaxrl.runtime import mesh as meshes
+from jaxrl.runtime import stopping
 from jaxrl.training.fitting import Fit, fit
-from jaxrl.training.micro_batches import Limits, cut, longest
+from jaxrl.training.micro_batches import Limits, MicroBatch, cut, longest
 from jaxrl.training.state import Trained
 
 
@@ -59,10 +60,10 @@ class Learner:
         lower = functools.partial(self.lower_score, names, params, frozen)
         network, limits, _ = self.fitted(names, lower, *longest(batch, chosen), network)
         score = functools.partial(_score, network, names, params, frozen)
-        pending = [
-            (micro, score(meshes.shard_rows(self.mesh, micro.block)))
-            for micro in cut(batch, chosen, limits)
-        ]
+        pending: list[tuple[MicroBatch, Any]] = []
+        for micro in cut(batch, chosen, limits):
+            self._pace([found for _, found in pending[-2:]])
+            pending.append((micro, score(meshes.shard_rows(self.mesh, micro.block))))
         columns = {
             name: np.zeros(batch.tokens.shape + values.shape[3:], np.float32)
             for name, values in pending[0][1].items()
@@ -95,23 +96,35 @@ class Learner:
         if len(chosen := np.flatnonzero(rows)):
             lower = functools.partial(self.lower_gradient, params, frozen, shares, columns)
             network, limits, _ = self.fitted("gradient", lower, *longest(batch, chosen))
+            launched: list[Any] = []
             for micro in cut(batch, chosen, limits):
+                self._pace(launched)
                 inputs = micro.block, *jax.tree.map(micro.take, (shares, columns))
                 inputs = meshes.shard_rows(self.mesh, inputs)
                 total, part = _accumulate(self, network, total, params, frozen, *inputs)
-                parts += [] if self.objective.coupled else [part]
+                launched.append(part)
+            parts += [] if self.objective.coupled else launched
         norm = float(_norm(total))
         loss, sums = jax.tree.map(lambda *values: sum(map(float, values)), *jax.device_get(parts))
         means = {name: value / count for name, (value, count) in sums.items() if count}
         return total, {"loss": loss, "gradient_norm": norm, **means}
 
     def update(
-        self, trained: Trained, frozen: Params, batch: Batch, learning_rate: float
+        self,
+        trained: Trained,
+        frozen: Params,
+        batch: Batch,
+        learning_rate: float,
+        wait: Callable[[], None] = lambda: None,
     ) -> tuple[Trained, dict[str, float], bool]:
-        """One update in place of `trained`, and whether it was made: a NaN loss makes none."""
+        """One update in place of `trained`, and whether it was made: a NaN loss makes none.
+
+        `wait` is called between the gradient and the point of no return.
+        """
         gradient, line = self.gradient(trained.params, frozen, batch)
         if not (math.isfinite(line["loss"]) and math.isfinite(line["gradient_norm"])):
             return trained, line, False
+        wait()
         return self.apply(trained, gradient, learning_rate), line, True
 
     def fresh_optimizer(self, params: Params) -> Any:
@@ -125,6 +138,11 @@ class Learner:
                 "holds them. Lower the learning rate."
             )
         return Trained(params, optimizer)
+
+    def _pace(self, launched: Sequence[Any]) -> None:
+        """Keeps the host one micro-batch ahead of the devices, so that a stop is heard in time."""
+        jax.block_until_ready(launched[-2:-1])
+        stopping.check(self.mesh)
 
     def fitted(
         self, program: Any, lower: Callable[..., Any], prefix: int, row: int, network: Any = None

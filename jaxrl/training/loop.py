@@ -1,7 +1,6 @@
 """Runs the stages step by step: evaluating, logging, saving and stopping."""
 
 import contextlib
-import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,9 +8,8 @@ import jax
 
 from jaxrl.episode import Episode
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime import hosts, monitors
+from jaxrl.runtime import hosts, monitors, stopping, storage
 from jaxrl.runtime.monitors import Monitor
-from jaxrl.runtime.process import deferred_signals
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training import summaries
 from jaxrl.training.budgets import tokens_of
@@ -22,6 +20,8 @@ from jaxrl.training.pipeline import Pipeline
 from jaxrl.training.schema import storable
 from jaxrl.training.state import TrainState
 from jaxrl.training.step import train_step
+
+_OF_A_STAGE = ("optimizer", "reference", "delayed", "critic")
 
 
 def run_loop(
@@ -48,39 +48,56 @@ def run_loop(
             index = _stage_at(spans, done)
             stage, state, stored = journal.restore(done, experiment.stages[index])
             course.enter(index, stage, stored)
-        signals = stack.enter_context(deferred_signals())
+        stack.enter_context(stopping.deferred_signals())
 
-        step, ended = first, journal.ended or (done is not None and done == until)
-        while not ended:
-            line: dict[str, Any] = {"step": step}
-            episodes: list[Episode] = []
-            if (index := _stage_at(spans, step)) != course.index:
-                # Frees the old optimizer's state before the new one's is made.
-                state = state._replace(optimizer=None, reference=None, delayed=None, critic=None)
-                state, opening = course.open(index, state, step)
-                line |= opening
-            if step:
-                pipeline = course.pipeline
-                with (
-                    _saving_on_error(journal, state, pipeline, step),
-                    _profiled(config, folder, step),
-                ):
-                    state, metrics, episodes = train_step(pipeline, state, step)
-                if opening_tokens := tokens_of(line):
-                    metrics["tokens/sampled"] = opening_tokens + tokens_of(metrics)
-                line |= {"stage": pipeline.stage.name, **metrics}
-            if (ended := journal.ends_with(line)) or experiment.evaluates_at(step):
-                line |= course.evaluate(state, step)
-            journal.record(line, summaries.transcripts(episodes, step, config.log.samples))
+        def record(line: dict[str, Any], episodes: list[Episode]) -> None:
+            journal.record(line, summaries.transcripts(episodes, line["step"], config.log.samples))
             for watcher in watchers:
                 watcher.record(line)
-            ended, every = ended or step == until, config.checkpoint.every
-            stop = max(hosts.gathered(mesh, max(signals, default=0)))
-            if stop or ended or (every and step % every == 0):
-                journal.save(state, course.pipeline.stored)
-                if stop and (not ended or step == until):
-                    _stop(stop, step, folder)
-            step += 1
+
+        step, ended = first, journal.ended or (done is not None and done == until)
+        try:
+            if line := journal.unevaluated:
+                with stopping.interruptible():
+                    record(line | course.evaluate(state, line["step"]), [])
+            while not ended:
+                line = {"step": step}
+                episodes: list[Episode] = []
+                if (index := _stage_at(spans, step)) != course.index:
+                    if course.index is not None and (step or experiment.stages[index].subsets):
+                        # From here until this step ends, there is no whole state to save.
+                        journal.save(state, course.pipeline.stored)
+                    # Frees the old optimizer's state before the new one's is made.
+                    state = state._replace(**dict.fromkeys(_OF_A_STAGE))
+                    with stopping.interruptible():
+                        state, opening = course.open(index, state, step)
+                    line |= opening
+                if step:
+                    pipeline = course.pipeline
+                    with _abandonable(journal, state, pipeline), _profiled(config, folder, step):
+                        state, metrics, episodes = train_step(pipeline, state, step)
+                    if opening_tokens := tokens_of(line):
+                        metrics["tokens/sampled"] = opening_tokens + tokens_of(metrics)
+                    line |= {"stage": pipeline.stage.name, **metrics}
+                if (ended := journal.ends_with(line)) or experiment.evaluates_at(step):
+                    try:
+                        with stopping.interruptible():
+                            line |= course.evaluate(state, step)
+                    except stopping.Stopped:
+                        ended = False  # The step is whole, and resuming evaluates it.
+                record(line, episodes)
+                ended, every = ended or step == until, config.checkpoint.every
+                stop = max(hosts.gathered(mesh, stopping.received()))
+                if stop or ended or (every and step % every == 0):
+                    journal.save(state, course.pipeline.stored)
+                step += 1
+                if stop and (not ended or step - 1 == until):
+                    raise stopping.Stopped(stop)
+        except stopping.Stopped as stopped:
+            resume = f" Go on with: jaxrl train --workdir={folder.path}" if folder else ""
+            if hosts.leads():
+                monitors.say(f"Stopped before step {step}.{resume}")
+            raise stopping.exit_for(stopped.number) from None
         return state, journal.metrics()
 
 
@@ -91,32 +108,30 @@ def _stage_at(spans: Sequence[range], step: int) -> int:
 
 
 @contextlib.contextmanager
-def _saving_on_error(
-    journal: Journal, state: TrainState, pipeline: Pipeline, step: int
-) -> Iterator[None]:
-    """Keeps the finished steps when, say, a reward raises, unless an update has begun."""
-    carried = pipeline.carried.copy()
+def _abandonable(journal: Journal, state: TrainState, pipeline: Pipeline) -> Iterator[None]:
+    """Until an update has used `state` up, a stop or a failing reward saves the step before."""
+
+    def intact() -> bool:
+        return not any(leaf.is_deleted() for leaf in jax.tree.leaves(state))
+
+    rewind = pipeline.bookmark()
     try:
-        yield
-    except JaxrlError:
-        # Rollouts in flight move on during a step, so only its end can be saved.
-        savable = step > pipeline.span.start and not pipeline.stage.config.overlap.staleness
-        if savable and not any(leaf.is_deleted() for leaf in jax.tree.leaves(state)):
-            pipeline.carried = carried
+        with stopping.interruptible(intact):
+            yield
+    except (JaxrlError, stopping.Stopped):
+        if intact():
+            rewind()
             journal.save(state, pipeline.stored)
         raise
 
 
-def _profiled(config: Any, folder: RunFolder | None, step: int) -> Any:
-    if folder is None or step != config.log.profile:
-        return contextlib.nullcontext()
-    return jax.profiler.trace(folder.path / "profile", create_perfetto_trace=hosts.leads())
-
-
-def _stop(number: int, step: int, folder: RunFolder | None) -> None:
-    resume = f" Go on with: jaxrl train --workdir={folder.path}" if folder else ""
-    monitors.say(f"Stopped after step {step}.{resume}")
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+@contextlib.contextmanager
+def _profiled(config: Any, folder: RunFolder | None, step: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if folder and step == config.log.profile:
+            traces = stack.enter_context(storage.written_locally(folder.path / "profile"))
+            stack.enter_context(jax.profiler.trace(traces, create_perfetto_trace=hosts.leads()))
+        yield
 
 
 def _monitors(experiment: Experiment, folder: RunFolder | None, first: int) -> Iterator[Monitor]:

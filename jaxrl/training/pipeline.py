@@ -1,6 +1,7 @@
 """Brings a stage its graded episodes, sampling up to `overlap.staleness` steps ahead."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -16,10 +17,11 @@ from jaxrl.errors import JaxrlError
 from jaxrl.rollouts.episodes import Actor, episode_of
 from jaxrl.rollouts.pool import ProblemPool
 from jaxrl.rollouts.turns.world import lost
+from jaxrl.runtime import stopping
 from jaxrl.runtime.process import Meter
 from jaxrl.sampling.completion import Completion, release
+from jaxrl.sampling.engine import Weights
 from jaxrl.sampling.sampler import Group
-from jaxrl.sampling.scheduler import Weights
 from jaxrl.selection.buffer import Moment
 from jaxrl.surveys import Survey, measured
 from jaxrl.training import grading
@@ -162,7 +164,7 @@ class Pipeline:
                 self._advance(weights)
             release((flight := self.flights.pop(0)).groups)
             if experiment.rig.apart and self.flights:
-                self._beside = self._sampling.submit(self._advance, weights)
+                self._beside = self._sampling.submit(self._advance_beside, weights)
         episodes = [episode for _, group in sorted(flight.episodes.items()) for episode in group]
         with meter.phase("reward"):
             wait = lambda: [future.result() for future in flight.grading]  # noqa: E731
@@ -174,6 +176,30 @@ class Pipeline:
         if beside := self._beside:
             self._beside = None
             beside.result()
+
+    def bookmark(self) -> Callable[[], None]:
+        """Between steps, returns a function after which `stored` is as it would be now.
+
+        Rows with tools keep their further turns, since a call cannot be taken back.
+        """
+
+        def held(row: Completion) -> Completion:
+            return row if row.partner or row.finish is not None else row.copy()
+
+        carried = self.carried.copy()
+        flights = [
+            Flight(f.step, f.prompts, f.chances, [list(map(held, rows)) for rows in f.groups])
+            for f in self.flights
+        ]
+
+        def rewind() -> None:
+            with contextlib.suppress(JaxrlError, stopping.Stopped):
+                self.join()
+            steps = {flight.step for flight in flights}
+            release(rows for new in self.flights if new.step not in steps for rows in new.groups)
+            self.carried, self.flights = carried, flights
+
+        return rewind
 
     def stored(self) -> dict[str, Any]:
         """As JSON. Tool calls under way are waited for, and the flights' rewards are left out."""
@@ -238,6 +264,11 @@ class Pipeline:
             values = measured(survey, assessor.probe, wanted)
         meter.tokens += survey.tokens
         return assessor.hear(state.curriculum, wanted, values)
+
+    def _advance_beside(self, weights: Weights) -> None:
+        """After an update, these weights are in no checkpoint, and their work must be finished."""
+        with stopping.interruptible(lambda: self.stage.updates_once):
+            self._advance(weights)
 
     def _advance(self, weights: Weights) -> None:
         """Finishes the first flight, takes the others as far as is cheap, and starts rewards."""

@@ -24,12 +24,15 @@ from jaxrl.runtime import chips, hosts
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.chips import Chip
 from jaxrl.runtime.process import product_dtype
-from jaxrl.sampling.pages import own_dtype
-from jaxrl.sampling.sampler import Sampler
+from jaxrl.sampling.engine import own_dtype
+from jaxrl.sampling.sampler import Sampler, require_unsteered
 from jaxrl.training.schema import stage_configs
 
 # The sampler's copy of the weights may take this share of a device.
 _COPY_SHARE = 0.25
+# The cache may take this share of what the weights leave. The rest is for temporaries.
+_CACHE_SHARE = 0.6
+_FEW_SLOTS = 4
 _MOST_SLOTS = {"cpu": 64, "gpu": 256, "tpu": 256}
 
 
@@ -87,7 +90,9 @@ def _sampler_layout(
     # CPU processes may be one machine's, whose memory could not hold a copy for each.
     crowded = meshes.platform(mesh) == "cpu" and hosts.several()
     gather = not crowded and copy / tensor <= 2 * _COPY_SHARE * memory
-    return mesh if same else meshes.reshaped(devices, (1, -1, tensor)), gather
+    # Weights that stay sharded are gathered at each token, which must not cross TPU slices.
+    data = math.gcd(mesh.shape["data"], len(devices) // tensor) if not gather else 1
+    return mesh if same else meshes.reshaped(devices, (data, -1, tensor)), gather
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,8 +123,10 @@ class Rig:
         chip, devices = imagined or (None, jax.devices())
         learning, sampling = meshes.set_aside(devices, config.sampler.devices)
         mesh = meshes.make_mesh(**config.mesh, devices=learning)
+        if {device.process_index for device in sampling} - hosts.of(mesh):
+            require_unsteered(any(s.steering.name != "none" for s in stage_configs(config)))
         platform = meshes.platform(mesh)
-        dtype = jnp.dtype(product_dtype(config.model.dtype, platform))
+        dtype = jnp.dtype(product_dtype(config.model.dtype, devices[0]))
         rollouts = [stage.rollout for stage in stage_configs(config)]
         truncating = any(rollout.top_k or rollout.top_p < 1 for rollout in rollouts)
         sizes = _kernel_sizes(architecture, dtype, mesh.shape["tensor"], truncating)
@@ -149,15 +156,36 @@ class Rig:
         self, config: ConfigDict, tokenizer: Tokenizer, longest_prompt: int, resident: int
     ) -> Sampler:
         """Unless the config says how many slots, as many as fit beside `resident` bytes."""
-        if not (slots := config.sampler.slots):
-            arch, tensor = self.network.architecture, self.sampler_mesh.shape["tensor"]
-            heads = _share(arch.kv_heads, tensor)
-            size = own_dtype(self.network, self.sampler_mesh).itemsize
-            token = 2 * arch.layers * heads * arch.head_dim * size
-            longest = max(stage.rollout.max_new_tokens for stage in stage_configs(config))
-            room = self.memory - self.sampler_weight_bytes() - (0 if self.apart else resident)
-            fitting = int(0.6 * max(room, 0)) // (token * (longest + longest_prompt))
-            most = _MOST_SLOTS[meshes.platform(self.mesh)]
-            slots = min(1 << max(fitting.bit_length() - 1, 0), most)
+        room = self.memory - self.sampler_weight_bytes() - (0 if self.apart else resident)
+        fitting = int(_CACHE_SHARE * max(room, 0)) // self._row_bytes(config, longest_prompt)
+        most = _MOST_SLOTS[meshes.platform(self.mesh)]
+        slots = config.sampler.slots or min(1 << max(fitting.bit_length() - 1, 0), most)
         paused = config.sampler.paused or 4 * slots
-        return Sampler(self.network, tokenizer, self.sampler_mesh, slots, paused, self.gather)
+        layout = self.sampler_mesh, slots, paused, self.gather
+        return Sampler(self.network, tokenizer, *layout, cached=fitting)
+
+    def require_cache_room(
+        self, config: ConfigDict, longest_prompt: int, resident: int, note: Callable[[str], None]
+    ) -> None:
+        """Refuses a sampler with no room for one row, and says when it has little."""
+        room = self.memory - self.sampler_weight_bytes() - (0 if self.apart else resident)
+        row, slots = self._row_bytes(config, longest_prompt), config.sampler.slots
+        sizes = (
+            f"the cache of one row at its longest takes {row / chips.GIB:.3g} GiB, and the weights "
+            f"leave {max(room, 0) / chips.GIB:.3g} GiB of each device"
+        )
+        fixes = "rollout.max_new_tokens, set lora.rank, or use more devices"
+        if row > room:
+            raise JaxrlError(f"This run cannot fit: {sizes}. Lower {fixes}.")
+        if slots * row > room:
+            note(f"Warning: {slots} long rows at once will not fit: {sizes}. Lower sampler.slots.")
+        elif not slots and _FEW_SLOTS * row > _CACHE_SHARE * room:
+            note(f"Warning: few rows will decode at once: {sizes}. For speed, lower {fixes}.")
+
+    def _row_bytes(self, config: ConfigDict, longest_prompt: int) -> int:
+        """What the cache of one row at its longest takes of a device."""
+        arch, tensor = self.network.architecture, self.sampler_mesh.shape["tensor"]
+        size = own_dtype(self.network, self.sampler_mesh).itemsize
+        token = 2 * arch.layers * _share(arch.kv_heads, tensor) * arch.head_dim * size
+        longest = max(stage.rollout.max_new_tokens for stage in stage_configs(config))
+        return token * (longest + longest_prompt)

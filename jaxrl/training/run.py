@@ -15,13 +15,14 @@ from jaxrl.errors import JaxrlError
 from jaxrl.inference import Model
 from jaxrl.models.folder import ModelFolder
 from jaxrl.models.lora import saved_lora
-from jaxrl.runtime import cluster, hosts
+from jaxrl.runtime import cluster, hosts, storage
 from jaxrl.runtime.checkpoints import DISK_FAULTS
 from jaxrl.runtime.chips import out_of_memory
 from jaxrl.runtime.mesh import make_mesh
 from jaxrl.runtime.monitors import Monitor
 from jaxrl.runtime.process import keep_compilations
 from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.sampling.remote import sampling_hosts
 from jaxrl.training.companions import open_advisers, open_companions, open_model
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.journal import refuse_changes
@@ -33,7 +34,7 @@ from jaxrl.training.state import TrainState
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Run:
-    """What `train` returns.
+    """What `train` returns. On a host that only samples, it has no metrics, model or state.
 
     Attributes:
         config: With every default filled in.
@@ -49,7 +50,8 @@ class Run:
     workdir: Path | None
 
     def __repr__(self) -> str:
-        return f"Run(step={self.metrics[-1]['step']}, workdir={self.workdir})"
+        step = self.metrics[-1]["step"] if self.metrics else None
+        return f"Run(step={step}, workdir={self.workdir})"
 
 
 def execute(
@@ -66,16 +68,19 @@ def execute(
         _explaining_disk(folder),
         contextlib.ExitStack() as stack,
     ):
-        keep_compilations()
-        mesh = make_mesh()
+        mesh = make_mesh(devices=hosts.devices())
         hosts.agree(mesh, flatten(storable(config)) | {"jaxrl": __version__}, "config")
         resumed = folder and hosts.on_leader(mesh, lambda: _claim(stack, folder, config))
         if folder:
             cluster.require_shared(mesh, folder.path)
+        keep_compilations(folder.path if folder else None)
+        if not stack.enter_context(sampling_hosts(config.sampler.devices)):
+            return Run(config, [], None, None, folder.path if folder else None)  # type: ignore[arg-type]
         with tempfile.TemporaryDirectory() as scratch:
             # A checkpointed run needs nothing more from where its model came from.
             if folder and resumed:
-                model, lora = ModelFolder(folder.model), saved_lora(folder.model)
+                described = folder.local_model()
+                model, lora = ModelFolder(described), saved_lora(described)
             else:
                 model, lora = open_model(config, Path(scratch)), lora_of(config)
             models = open_companions(config, home := folder.path if folder else None, execute)
@@ -100,7 +105,7 @@ def _explaining_disk(folder: RunFolder | None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if folder is None or error.errno not in DISK_FAULTS:
+        if folder is None or storage.in_bucket(folder.path) or error.errno not in DISK_FAULTS:
             raise
         where = Path(os.fsdecode(error.filename or folder.path)).absolute()
         if not (where.is_relative_to(home := folder.path.absolute()) or home.is_relative_to(where)):

@@ -116,6 +116,13 @@ class Stage:
             for key, piece in self.built.items()
         )
 
+    @property
+    def updates_once(self) -> bool:
+        """Whether a step is sure to change weights only once."""
+        passes = self.config.learner
+        more = self.critic or self.config.peers or self.config.replay.name != "none"
+        return passes.epochs * passes.minibatches == 1 and not more
+
     def narrowed(self, kept: list[int] | None) -> "Stage":
         """This stage on only some of its problems, which are all that its pieces then see."""
         if kept is None:

@@ -36,7 +36,7 @@ def train_step(
     for part in pipeline.replayed(batch, state, step):
         part = completed(pipeline, state, part, stage.needs.reads, part.weighted, done, meter)
         with meter.phase("update"):
-            state, learned = _learn(stage, state, part, done, order, meter)
+            state, learned = _learn(pipeline, state, part, done, order, meter)
         lines.append(
             learned | ({} if stage.offline else summaries.columns(part, stage.needs.writes))
         )
@@ -70,13 +70,16 @@ def _minibatches(stage: Stage, batch: Batch, order: np.random.Generator) -> Iter
 
 
 def _learn(
-    stage: Stage,
+    pipeline: Pipeline,
     state: TrainState,
     batch: Batch,
     done: int,
     order: np.random.Generator,
     meter: Meter,
 ) -> tuple[TrainState, dict[str, float]]:
+    stage = pipeline.stage
+    # While the old weights last, a stop can still go back to the step before.
+    wait = pipeline.join if stage.updates_once else lambda: None
     trained = {"policy": Trained(state.params, state.optimizer), **state.peers}
     critic, held = state.critic, stage.held(state)
     rate, failures, skipped, lines = float(stage.learning_rate(done)), int(state.failures), 0, []
@@ -92,7 +95,9 @@ def _learn(
             line |= {f"critic/{key}": value for key, value in found.items()}
         for number, name in enumerate(() if warming_up else ("policy", *stage.config.peers)):
             if (own := part.on_rows(part.peer == number) if state.peers else part).weighted.any():
-                trained[name], found, applied = stage.learner.update(trained[name], held, own, rate)
+                trained[name], found, applied = stage.learner.update(
+                    trained[name], held, own, rate, wait
+                )
                 line |= {f"peers/{name}/{key}" if number else key: x for key, x in found.items()}
                 policy_applied &= applied
         passes = cost.passes_per_update(bool(state.frozen)) * (bool(critic) + (not warming_up))

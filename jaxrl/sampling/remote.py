@@ -1,0 +1,221 @@
+"""Hosts that only sample. They run engines for the others, which run the loop and schedule.
+
+Host 0 sends each call, and every host of the loop gets the reply. Weights go between the devices.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import io
+import itertools
+import pickle
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from jaxrl.errors import JaxrlError
+from jaxrl.kernels.choice import Kernels
+from jaxrl.kernels.packed import Segments
+from jaxrl.models.architecture import Architecture
+from jaxrl.models.attention import Decode
+from jaxrl.models.extras import Extras
+from jaxrl.models.lora import Lora
+from jaxrl.models.rotary import Rotary
+from jaxrl.models.transformer import Params, Transformer
+from jaxrl.runtime import hosts, mailbox, stopping, transfer
+from jaxrl.runtime import mesh as meshes
+from jaxrl.sampling.decode import Decoding, Drawn, Feed
+from jaxrl.sampling.engine import Engine, Weights, prepared
+
+
+def _network(fields: dict[str, Any]) -> Transformer:
+    return Transformer(**fields | {"dtype": jnp.dtype(fields["dtype"])})
+
+
+def _mesh(ids: list[int], sizes: tuple[int, ...]) -> Mesh:
+    devices = {device.id: device for device in jax.devices()}
+    return meshes.reshaped([devices[number] for number in ids], sizes)
+
+
+def _shape(shape: tuple[int, ...], dtype: str) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.dtype(dtype))
+
+
+class _Writer(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Transformer):
+            names = {field.name for field in dataclasses.fields(value)} - {"parent", "name"}
+            fields = {name: getattr(value, name) for name in names}
+            return _network, (fields | {"dtype": jnp.dtype(value.dtype).name},)
+        if isinstance(value, Mesh):
+            return _mesh, ([device.id for device in value.devices.flat], value.devices.shape)
+        if isinstance(value, jax.Array):  # Its data stays on the devices.
+            return _shape, (value.shape, value.dtype.name)
+        return NotImplemented
+
+
+class _Reader(pickle.Unpickler):
+    """Makes only plain data, because the coordinator asks nobody for a password."""
+
+    _OURS: tuple[Any, ...] = (
+        *(_network, _mesh, _shape, Architecture, Rotary, Kernels, Lora, Extras),
+        *(Decoding, Segments, Decode, Feed, Drawn),
+    )
+    _ALLOWED = {(made.__module__, made.__name__) for made in _OURS} | {
+        ("numpy", "dtype"),
+        ("numpy", "ndarray"),
+        ("numpy._core.multiarray", "_reconstruct"),
+        ("numpy._core.multiarray", "scalar"),
+    }
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in self._ALLOWED:
+            raise pickle.UnpicklingError(f"{module}.{name} cannot be sent between hosts.")
+        return super().find_class(module, name)
+
+
+def encode(message: Any) -> bytes:
+    _Writer(buffer := io.BytesIO(), protocol=4).dump(message)
+    return buffer.getvalue()
+
+
+def decode(message: bytes) -> Any:
+    return _Reader(io.BytesIO(message)).load()
+
+
+class _Client:
+    """The loop's end. `servers` are the sampling hosts, of which there are none between runs."""
+
+    def __init__(self) -> None:
+        self.servers: list[int] = []
+        self.unused: collections.deque[int] = collections.deque()
+        self.numbers, self._lock = itertools.count(), threading.Lock()
+
+    def call(self, name: str, *arguments: Any, beside: Callable[[], Any] = lambda: None) -> Any:
+        """`beside` is this host's part of the call."""
+        with self._lock:
+            if not self.servers:
+                raise JaxrlError("The hosts that sampled for this run have left it.")
+            self._send(name, arguments)
+            beside()
+            result, fault, signal = decode(mailbox.receive(self.servers[0]))
+        if signal:
+            stopping.request(signal)
+        if fault:
+            raise RuntimeError(fault)
+        return result
+
+    def dismiss(self, error: BaseException | None) -> None:
+        status = error.code if isinstance(error, SystemExit) else 2 * bool(error)
+        with self._lock:
+            self._send("leave", (130 if isinstance(error, KeyboardInterrupt) else status,))
+            self.servers = []
+
+    def _send(self, name: str, arguments: tuple[Any, ...]) -> None:
+        unused = [self.unused.popleft() for _ in range(len(self.unused))]
+        if hosts.leads():
+            message = encode((name, arguments, unused))
+            for host in self.servers:
+                mailbox.send(host, message)
+
+
+_client = _Client()
+
+
+class _Handle:
+    """Stands for an object on the sampling hosts, which free it after this is freed."""
+
+    def __init__(self) -> None:
+        self.number = next(_client.numbers)
+        weakref.finalize(self, _client.unused.append, self.number)
+
+
+def load(network: Transformer, params: Params, source: Mesh, target: Mesh, gather: bool) -> Weights:
+    """Sends weights that have been cast. Only a `RemoteEngine` can use the result."""
+    handle, move = _Handle(), functools.partial(transfer.moved, params, source, target)
+    _client.call("load", handle.number, network, params, source, target, gather, beside=move)
+    return Weights(handle, None, 0)
+
+
+class RemoteEngine:
+    """Has the methods of an `Engine`, which it makes on the sampling hosts."""
+
+    def __init__(self, mesh: Mesh, network: Transformer, weights: Weights, *pools: tuple[int, int]):
+        self._handle = _Handle()
+        _client.call("open", self._handle.number, mesh, network, weights.stacked.number, *pools)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(_client.call, method, self._handle.number)
+
+
+def _answer(held: dict[int, Any], name: str, number: int, *arguments: Any) -> Any:
+    if name == "load":
+        network, shapes, source, target, gather = arguments
+        held[number] = prepared(network, target, gather, transfer.moved(shapes, source, target))
+    elif name == "open":
+        mesh, network, weights, *pools = arguments
+        with jax.set_mesh(mesh):
+            held[number] = mesh, Engine(mesh, network, held[weights], *pools)
+    else:
+        mesh, engine = held[number]
+        methods = dict(grow=engine.grow, read=engine.read, copy=engine.copy, decode=engine.decode)
+        with jax.set_mesh(mesh):
+            return methods[name](*arguments)
+    return None
+
+
+def _serve(mesh: Mesh, clients: list[int]) -> None:
+    """Answers calls until the run ends, and ends this process too if the run failed or stopped."""
+    held: dict[int, Any] = {}
+    while True:
+        name, arguments, unused = decode(mailbox.receive(0))
+        if name == "leave":
+            if status := arguments[0]:
+                raise SystemExit(status)
+            return
+        for number in unused:
+            held.pop(number, None)
+        result, fault = None, ""
+        try:
+            result = _answer(held, name, *arguments)
+        except jax.errors.JaxRuntimeError as error:  # The loop explains a lack of memory.
+            fault = f"{error} (on host {jax.process_index()})"
+        faults, signals = zip(*hosts.gathered(mesh, [fault, stopping.received()]), strict=True)
+        if jax.process_index() == hosts.team()[0]:
+            reply = encode((result, max(faults), max(signals)))
+            for host in clients:
+                mailbox.send(host, reply)
+
+
+@contextlib.contextmanager
+def sampling_hosts(devices: int) -> Iterator[bool]:
+    """Sets aside any whole hosts that `sampler.devices` asks for. Yields whether to run the loop.
+
+    A sampling host yields False, once it has served the others' whole run.
+    """
+    learning, sampling = meshes.set_aside(jax.devices(), devices)
+    clients = sorted({device.process_index for device in learning})
+    servers = sorted({device.process_index for device in sampling} - set(clients))
+    # A model that a run trains first uses the hosts that the run has set aside.
+    if not servers or _client.servers:
+        yield True
+    elif jax.process_index() in servers:
+        with hosts.among(servers), stopping.deferred_signals():
+            _serve(meshes.make_mesh(devices=sampling), clients)
+        yield False
+    else:
+        _client.servers, failure = servers, None
+        try:
+            with hosts.among(clients):
+                yield True
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            _client.dismiss(failure)
