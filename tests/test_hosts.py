@@ -120,6 +120,14 @@ def test_an_error_on_one_host_ends_both(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_error_in_the_loop_ends_a_host_that_only_samples(tmp_path):
+    flags = f"--workdir={tmp_path}", "--config.sampler.devices=1", "--config.data.path=none.jsonl"
+    for process in launch(*flags):
+        status, errors = ended(process)
+        assert status == 2 and "none.jsonl" in errors
+
+
+@pytest.mark.slow
 def test_no_host_holds_the_whole_model(tmp_path):
     """With AdamW, a whole train state and its gradient are four times the weights."""
     (model := tmp_path / "model").mkdir()

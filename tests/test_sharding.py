@@ -19,13 +19,15 @@ TOPOLOGIES = {
     "eight": (1, 8, dict(data=2, fsdp=2, tensor=2)),
     "hosts": (2, 2, dict(fsdp=2, tensor=2)),
 }
+# As under Slurm, with one device for each process.
+TASKS = {"two tasks": (2, 1, {}), "four tasks": (4, 1, {})}
 # With momentum, the state after one step of SGD holds the gradient itself.
 SGD = dict(name="sgd", learning_rate=0.1, momentum=0.5)
 
 
 def train_on(topology, jobs):
     """Returns the final state of each job, which is a workdir and its settings."""
-    count, devices, mesh = TOPOLOGIES[topology]
+    count, devices, mesh = (TOPOLOGIES | TASKS)[topology]
     common = dict(mesh=mesh, optimizer=SGD, clip="none", eval__every=0, rollout__prompts=2)
     text = json.dumps({str(path): common | settings for path, settings in jobs.items()})
     words, address = [sys.executable, TESTS / "on_devices.py", text], free_address()
@@ -137,6 +139,10 @@ def test_a_checkpoint_from_each_goes_on_with_the_others(first_steps, methods, tm
     [
         ("eight", dict(kernels="pallas", sampler=dict(tensor=1))),
         ("hosts", dict(mesh={}, sampler=dict(devices=1), overlap=dict(staleness=1))),
+        ("hosts", dict(sampler=dict(tensor=1))),
+        ("hosts", dict(mesh={}, sampler=dict(devices=2, tensor=2), overlap=dict(staleness=1))),
+        ("eight", dict(mesh={}, sampler=dict(devices=2), overlap=dict(staleness=1))),
+        ("two tasks", dict(sampler=dict(devices=1), overlap=dict(staleness=1))),
     ],
 )
 def test_the_sampler_may_have_its_own_layout_or_devices(
@@ -148,3 +154,13 @@ def test_the_sampler_may_have_its_own_layout_or_devices(
     for key in ("reward", "loss", "gradient_norm"):
         assert lines[1][key] == pytest.approx(alone[key], rel=1e-4, abs=1e-5)
     assert lines[3]["staleness/max"] == ("overlap" in settings) and lines[3]["compiles"] == 0
+
+
+def test_two_hosts_that_only_sample_serve_tools_and_trees(first_steps, methods, tmp_path):
+    apart = dict(steps=1, sampler=dict(devices=2))
+    tree = dict(rollout__method="tree_paths", advantage="node_values", rollout__max_new_tokens=24)
+    tree = methods["grpo"] | tree | dict(search=dict(step_tokens=9, rounds=4), steps=1)
+    jobs = {tmp_path / "tool": methods["tool"] | apart, tmp_path / "tree": tree | apart}
+    tool_state, tree_state = train_on("four tasks", jobs)
+    assert_close(tool_state, first_steps["one", "tool"][1])
+    assert_close(tree_state, *train_on("one", {tmp_path / "alone": tree}))

@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from helpers import TINY, assert_same_run, free_address, logged, read_lines, tiny_config
+from helpers import TESTS, TINY, assert_same_run, free_address, logged, read_lines, tiny_config
 
 import jaxrl
 from jaxrl.runtime.run_folder import RunFolder
@@ -117,3 +117,26 @@ def test_a_notice_to_one_host_stops_both_in_a_rollout_that_would_never_end(sampl
     (tmp_path / "endless").unlink()
     assert [process.wait(300) for process in launch()] == [0, 0]
     assert [line["step"] for line in read_lines(tmp_path / "run/metrics.jsonl")] == [*range(7)]
+
+
+@pytest.mark.slow
+def test_a_host_samples_while_the_other_learns_and_a_notice_then_loses_no_bit(tmp_path):
+    words = [sys.executable, TESTS / "beside.py", "train", f"--config={TINY}", "--hosts=2"]
+    words += ["--recipe=asyncflow", "--config.sampler.devices=1", "--config.checkpoint.every=0"]
+    words += ["--config.rollout.max_new_tokens=70"]
+
+    def statuses(workdir, notice=""):
+        flags = f"--coordinator={free_address()}", f"--workdir={tmp_path / workdir}"
+        env = os.environ | {"NOTICE_AT": notice}
+        hosts = [subprocess.Popen([*words, *flags, f"--host={n}"], env=env) for n in range(2)]
+        try:
+            return [process.wait(300) for process in hosts]
+        finally:
+            for process in hosts:
+                process.kill()
+
+    assert statuses("whole") == [0, 0]
+    assert statuses("parts", notice="3") == [128 + signal.SIGTERM] * 2
+    assert RunFolder(tmp_path / "parts").checkpoints.steps() == [2]
+    assert statuses("parts") == [0, 0]
+    assert_same_run(tmp_path / "parts", tmp_path / "whole")

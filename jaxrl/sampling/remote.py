@@ -112,9 +112,10 @@ class _Client:
         return result
 
     def dismiss(self, error: BaseException | None) -> None:
-        status = error.code if isinstance(error, SystemExit) else 2 * bool(error)
+        status = error.code if isinstance(error, SystemExit) else 0
+        fault = (str(error) or repr(error)) if isinstance(error, Exception) else ""
         with self._lock:
-            self._send("leave", (130 if isinstance(error, KeyboardInterrupt) else status,))
+            self._send("leave", (130 if isinstance(error, KeyboardInterrupt) else status, fault))
             self.servers = []
 
     def _send(self, name: str, arguments: tuple[Any, ...]) -> None:
@@ -176,7 +177,10 @@ def _serve(mesh: Mesh, clients: list[int]) -> None:
     while True:
         name, arguments, unused = decode(mailbox.receive(0))
         if name == "leave":
-            if status := arguments[0]:
+            status, fault = arguments
+            if fault:
+                raise JaxrlError(f"{fault} (on host 0)")
+            if status:
                 raise SystemExit(status)
             return
         for number in unused:

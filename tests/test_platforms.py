@@ -1,0 +1,168 @@
+"""What differs on a chip or a pod, as far as a CPU can stand in for it."""
+
+import pickle
+import types
+
+import chex
+import jax
+import numpy as np
+import pytest
+import safetensors
+from helpers import family_folder, tiny_config
+
+import jaxrl
+from jaxrl.kernels.choice import Kernels
+from jaxrl.models import weights
+from jaxrl.models.folder import ModelFolder
+from jaxrl.models.lora import Lora
+from jaxrl.models.transformer import Transformer
+from jaxrl.runtime import chips, cluster
+from jaxrl.runtime import mesh as meshes
+from jaxrl.runtime.process import product_dtype
+from jaxrl.sampling import remote
+from jaxrl.sampling.decode import Decoding
+from jaxrl.training.experiment import Experiment
+
+
+class Device(types.SimpleNamespace):
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"),
+    [("7.5", "float32"), ("8.0", "bfloat16"), ("12.0", "bfloat16"), ("gfx942", "bfloat16")],
+)
+def test_a_card_older_than_ampere_is_given_float32(capability, dtype):
+    card = Device(platform="gpu", compute_capability=capability)
+    assert product_dtype("auto", card) == dtype and product_dtype("bfloat16", card) == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("platform", "sizes", "shape"),
+    [("tpu", {}, (2, 4, 1)), ("tpu", dict(fsdp=8), (1, 8, 1)), ("gpu", {}, (1, 8, 1))],
+)
+def test_by_default_weights_are_not_sharded_across_tpu_slices(platform, sizes, shape, monkeypatch):
+    def box(sizes, *_, devices):
+        return types.SimpleNamespace(devices=np.array(devices[::-1]).reshape(sizes))
+
+    monkeypatch.setattr(jax, "make_mesh", box)
+    monkeypatch.setattr(meshes, "reshaped", lambda devices, sizes: np.reshape(devices, sizes))
+    devices = [Device(platform=platform, slice_index=n % 2) for n in range(8)]
+    grid = meshes.make_mesh(**sizes, devices=devices)
+    assert grid.shape == shape and set(grid.flat) == set(devices)
+    assert len(grid) == 1 or [{d.slice_index for d in row.flat} for row in grid] == [{0}, {1}]
+
+
+@pytest.mark.parametrize(
+    ("each", "count", "aside"),
+    [
+        (4, 0, []),
+        (4, 1, [3, 7]),
+        (4, 4, [4, 5, 6, 7]),
+        (1, 3, [5, 6, 7]),
+        (4, 6, None),
+        (1, 8, None),
+    ],
+)
+def test_the_sampler_takes_some_devices_of_each_host_or_else_whole_hosts(each, count, aside):
+    devices = [Device(id=n, process_index=n // each) for n in range(8)]
+    if aside is None:
+        with pytest.raises(jaxrl.JaxrlError, match=f"whole hosts: a multiple of {each}, below 8"):
+            meshes.set_aside(devices, count)
+    else:
+        learning, sampling = ([d.id for d in part] for part in meshes.set_aside(devices, count))
+        assert sampling == aside and sorted(learning + sampling) == list(range(8))
+
+
+def test_only_plain_data_passes_between_hosts(tmp_path):
+    architecture = ModelFolder(family_folder(tmp_path)).architecture
+    lora, dtype = Lora(2, 4.0, ("q_proj",)), jax.numpy.dtype("bfloat16")
+    network = Transformer(architecture, dtype, Kernels(paged="gpu"), lora)
+    sent = network, meshes.make_mesh(), Decoding(8, stop_ids=(1,)), np.int32(3)
+    assert remote.decode(remote.encode(sent)) == sent
+    with pytest.raises(pickle.UnpicklingError, match="cannot be sent"):
+        remote.decode(pickle.dumps(print))
+
+
+def test_a_lone_tpu_vm_goes_on_after_jax_is_up_and_a_slurm_task_does_not(monkeypatch):
+    jax.devices()
+    monkeypatch.setattr(cluster, "_on_a_cluster", lambda: True)
+    cluster.start()
+    assert not jax.distributed.is_initialized()
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    with pytest.raises(jaxrl.JaxrlError, match="before any other use of JAX"):
+        cluster.start()
+
+
+def test_each_shard_of_the_weights_is_read_once_and_no_more(tmp_path, monkeypatch):
+    folder, read = ModelFolder(family_folder(tmp_path)), []
+    whole = jax.device_get(folder.load_params(meshes.make_mesh()))
+
+    class Counted:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        def __enter__(self):
+            return Counted(self.inner.__enter__())
+
+        def __exit__(self, *error):
+            self.inner.__exit__(*error)
+
+        def __getitem__(self, index):
+            read.append((values := self.inner[index]).size)
+            return values
+
+        def get_slice(self, name):
+            return Counted(self.inner.get_slice(name))
+
+    def in_halves_twice(shape, _, shard):
+        halves = slice(0, shape[-1] // 2), slice(shape[-1] // 2, None)
+        parts = [shard((*[slice(None)] * (len(shape) - 1), half)) for half in halves * 2]
+        return np.concatenate(parts[2:], -1)
+
+    opened = safetensors.safe_open
+    monkeypatch.setattr(safetensors, "safe_open", lambda *a, **k: Counted(opened(*a, **k)))
+    monkeypatch.setattr(weights.jax, "make_array_from_callback", in_halves_twice)
+    chex.assert_trees_all_equal(folder.load_params(meshes.make_mesh()), whole)
+    assert sum(read) == sum(x.size for x in jax.tree.leaves(whole))
+
+
+# The tiny model's 6,720 weights take 26 KiB, and its train state and gradient five times that.
+@pytest.mark.parametrize(
+    ("memory", "settings", "message"),
+    [
+        (100_000, {}, "train state of rl and its gradient.*lora.rank"),
+        (200_000, dict(rollout__max_new_tokens=3000), "completion of 3000.*max_new_tokens"),
+        pytest.param(
+            *(600_000, dict(rollout__max_new_tokens=3000), "completion of 3000"),
+            marks=pytest.mark.slow,
+            id="by the compiler's count",
+        ),
+    ],
+)
+def test_a_run_that_cannot_fit_says_so_before_any_weights(memory, settings, message, monkeypatch):
+    monkeypatch.setattr(chips, "device_memory", lambda: memory)
+    monkeypatch.delattr(Experiment, "initial_params")
+    with pytest.raises(jaxrl.JaxrlError, match=f"This run cannot fit.*{message}"):
+        jaxrl.train(tiny_config(**settings))
+
+
+def test_a_cache_with_no_room_for_a_row_is_refused_and_one_with_little_is_named(tmp_path):
+    from jaxrl.models.extras import Extras
+    from jaxrl.training.rig import Rig
+    from jaxrl.training.schema import resolve
+
+    config, notes = resolve(tiny_config(rollout__max_new_tokens=990)), []
+    arch = ModelFolder(family_folder(tmp_path)).architecture
+    rig = Rig.of(config, arch, None, Extras(), print)
+    row = 1000 * 2 * arch.layers * arch.kv_heads * arch.head_dim * 4
+    free = rig.memory - rig.sampler_weight_bytes()
+    rig.require_cache_room(config, 10, free - 100 * row, notes.append)
+    assert not notes
+    rig.require_cache_room(config, 10, free - row, notes.append)
+    assert "few rows will decode at once" in notes.pop()
+    with pytest.raises(jaxrl.JaxrlError, match="cannot fit: the cache of one row"):
+        rig.require_cache_room(config, 10, free - row + 1, notes.append)
