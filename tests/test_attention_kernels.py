@@ -10,7 +10,8 @@ import pytest
 from jaxrl.kernels import mosaic_gpu, packed, packed_library, paged
 
 slow = pytest.mark.slow
-needs_mosaic_gpu = pytest.mark.skipif(bool(mosaic_gpu.unavailable()), reason="needs a newer jax")
+_WHY_NOT = mosaic_gpu.unavailable() or mosaic_gpu.uninterpretable("paged")
+needs_mosaic_gpu = pytest.mark.skipif(bool(_WHY_NOT), reason=_WHY_NOT)
 
 
 def assert_close(found, expected, tolerance):

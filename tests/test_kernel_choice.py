@@ -115,7 +115,9 @@ def test_a_comparison_can_time_both_sides():
 @pytest.mark.slow
 @pytest.mark.parametrize("platform", ["tpu", "gpu"])
 def test_every_kernel_passes_its_self_check(platform):
-    if platform == "gpu" and mosaic_gpu.unavailable():
-        pytest.skip("needs a newer jax")
+    if platform == "gpu" and (
+        why := mosaic_gpu.unavailable() or mosaic_gpu.uninterpretable("paged")
+    ):
+        pytest.skip(why)
     changes = dict(windows=(0, 4096), logit_softcap=30.0)
     assert chosen("auto", platform, check=True, **changes) == (Kernels(*[platform] * 5), [])

@@ -43,7 +43,7 @@ class Tile(NamedTuple):
     def write(self, ref: Any, values: Sequence[jax.Array]) -> None:
         """Puts values of one number for each row into ref[values, tiles, N]."""
         for index, value in enumerate(values):
-            plgpu.store(ref.at[index, self.number, self.rows], value, optimized=False)
+            ref.at[index, self.number, self.rows][...] = value
 
 
 def over_tiles(

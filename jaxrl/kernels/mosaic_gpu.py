@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl.kernels.sizes import Sizes
 
-_OLDEST_JAX = (0, 12, 1)
+_OLDEST_JAX = (0, 11, 2)
 
 # One step of a product takes this much of the width: 128 bytes, the widest swizzle.
 DEPTH = 64
@@ -22,6 +22,16 @@ def unavailable() -> str:
     device = jax.local_devices()[0]
     if device.platform == "gpu" and getattr(device, "compute_capability", None) != "9.0":
         return f"it is written for Hopper (H100, H200), and this is {device.device_kind}"
+    return ""
+
+
+def uninterpretable(name: str) -> str:
+    """Why this jax cannot interpret a kernel that it can compile, or "" if it can."""
+    if name == "paged" and jax.__version_info__ < (0, 12, 1):
+        return (
+            "before jax 0.12.1, the interpreter has no tensor-core product that takes an operand "
+            "or a starting sum from registers"
+        )
     return ""
 
 
