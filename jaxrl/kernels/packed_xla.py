@@ -39,7 +39,8 @@ def attend(
         if softcap:
             scores = softcap * jnp.tanh(scores / softcap)
         seen = segments.sees(i[:, None], j, window) & real
-        weights = jax.nn.softmax(jnp.where(seen[:, None], scores, MASKED))
+        # Added, since jax 0.11.2 can take minutes to compile a `where` of the scores for a CPU.
+        weights = jax.nn.softmax(scores + jnp.where(seen, 0.0, MASKED)[:, None])
         mixed = products(weights.reshape(heads, tile * group, -1), laid_out(value[:, j].mT))
         return mixed.reshape(heads, tile, group, -1).swapaxes(0, 1)
 
