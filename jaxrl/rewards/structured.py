@@ -6,9 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import jsonschema
-import referencing
-
 from jaxrl.errors import Unscorable, excerpt
 from jaxrl.rewards.text import token_f1
 from jaxrl.tasks.files import unique_keys
@@ -32,6 +29,10 @@ def parsed(completion: str) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _validator(text: str) -> Any:
+    # Imported late, so that a machine without them can train with any other reward.
+    import jsonschema
+    import referencing
+
     try:
         schema = json.loads(text)
         kind = jsonschema.validators.validator_for(schema)
@@ -44,6 +45,8 @@ def _validator(text: str) -> Any:
 
 def json_schema(completion: str, answer: Any) -> dict[str, Any]:
     """1 if it fits the answer's `schema`, and equals its `value` if there is one."""
+    from referencing.exceptions import Unresolvable
+
     if not (isinstance(answer, Mapping) and answer.get("schema") is not None):
         raise Unscorable(f"it needs a `schema`, not {excerpt(answer)}")
     schema, given = answer["schema"], parsed(completion)
@@ -52,7 +55,7 @@ def json_schema(completion: str, answer: Any) -> dict[str, Any]:
         fits = given is not INVALID and validator.is_valid(given)
     except RecursionError:
         fits = False
-    except referencing.exceptions.Unresolvable as error:
+    except Unresolvable as error:
         raise Unscorable(f"the schema refers to {error.ref}, which is not part of it") from error
     # As JSON compares, in which true is not 1.
     equal = answer.get("value") is None or (
