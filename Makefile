@@ -3,7 +3,8 @@ CHIP_PYTHON ?= python3.12
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: quickstart test test-all test-sample lint compile-check gpu-check
+.PHONY: quickstart test test-all test-sample lint gpu-check
+.PHONY: compile-check compile-check-h100 compile-check-tpu
 
 # A stamp for each extra, so that it is installed once, and again when setup.py changes.
 .PRECIOUS: .venv/.installed-%
@@ -31,13 +32,17 @@ test-sample: .venv/.installed-dev .venv/.installed-parity
 	.venv-$*/bin/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
-compile-check: .venv-tpu/.installed .venv-cuda/.installed
-	.venv-tpu/bin/python scripts/measure/compile_check.py v5e v6e
+compile-check: compile-check-h100 compile-check-tpu
+
+compile-check-h100: .venv-cuda/.installed
 	.venv-cuda/bin/python scripts/measure/compile_check.py h100
+
+compile-check-tpu: .venv-tpu/.installed
+	.venv-tpu/bin/python scripts/measure/compile_check.py v5e v6e
 
 # Uses the Python that is active, because a GPU machine often has its own JAX and no network.
 gpu-check:
-	$(PYTHON) scripts/measure/gpu_check.py $(FLAGS)
+	$(PYTHON) -m scripts.gpu_check $(FLAGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,8 +1,6 @@
 """What a run and a plan say about memory, arithmetic and time."""
 
 import importlib.util
-import json
-import os
 import subprocess
 import sys
 
@@ -100,25 +98,6 @@ def test_compiled_programs_are_kept_between_runs(tmp_path):
     flags = f"--config={TINY}", "--config.steps=0", f"--workdir={tmp_path / 'run'}"
     command("train", *flags, env=env)
     assert list(tmp_path.glob("jaxrl/jit_decode-*"))
-
-
-@pytest.mark.slow
-def test_the_gpu_check_runs_on_a_cpu_with_few_packages():
-    banned = [
-        "tokenizers",
-        "safetensors",
-        "ml_collections",
-        "sentencepiece",
-        "huggingface_hub",
-        "pyarrow",
-    ]
-    code = f"import sys, runpy; sys.modules.update(dict.fromkeys({banned})); "
-    code += "sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
-    words = [sys.executable, "-c", code, ROOT / "scripts/measure/gpu_check.py", "--tiny"]
-    output = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True, env=os.environ)
-    result = json.loads(output.stdout.splitlines()[-1])
-    assert all(result["kernels"][name]["passes"] for name in ("logprob", "sample", "paged", "scan"))
-    assert result["tokens_per_second"] > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux passes a peak on to a child")

@@ -16,6 +16,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.models.folder import ModelFolder
 from jaxrl.problem import Problem, Task
 from jaxrl.rollouts.episodes import Actor, episode_of
+from jaxrl.runtime.monitors import Monitor
 from jaxrl.runtime.process import peak_rss_gib, product_dtype
 from jaxrl.training.run import execute
 from jaxrl.training.schema import resolve
@@ -75,7 +76,9 @@ class _Clock:
         pass
 
 
-def benchmark(config: ConfigDict, launched: float) -> dict[str, Any]:
+def benchmark(
+    config: ConfigDict, launched: float, watchers: Sequence[Monitor] = ()
+) -> dict[str, Any]:
     """Times the steps after the first. `launched` is the `perf_counter` when the command began."""
     config = resolve(config)
     if config.steps < 2:
@@ -83,7 +86,7 @@ def benchmark(config: ConfigDict, launched: float) -> dict[str, Any]:
     config.task.model, config.task.count = config.model.path, config.steps * config.rollout.prompts
     config.rollout.min_new_tokens = config.rollout.max_new_tokens
     clock = _Clock()
-    steady = execute(config, None, [clock]).metrics[2:]
+    steady = execute(config, None, [clock, *watchers]).metrics[2:]
     seconds = [end - start for start, end in itertools.pairwise(clock.times)]
     phases = [key for key in steady[0] if key.startswith(("seconds/", "time/"))]
     return {

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -12,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.kernels.sizes import Sizes
+from jaxrl.kernels.sizes import Probe, Sizes
 
-_TIMED_RUNS = 10
+_ROUNDS, _ROUND_SECONDS, _MOST_QUEUED = 5, 0.1, 20
 
 
 def front(name: str) -> ModuleType:
@@ -23,9 +24,16 @@ def front(name: str) -> ModuleType:
 
 
 def compare(
-    name: str, implementation: str, sizes: Sizes, large: bool = False, timed: bool = False
+    name: str,
+    implementation: str,
+    sizes: Sizes,
+    large: bool = False,
+    timed: bool = False,
+    make_probe: Callable[[Sizes, bool], Probe] | None = None,
 ) -> dict[str, Any]:
     """Checks one kernel on one of this process's devices. Call it outside any mesh.
+
+    The inputs are those of the kernel's own `probe`, unless `make_probe` is given.
 
     Returns:
         `error`, the largest difference from the twin as a share of the twin's largest value in
@@ -33,7 +41,7 @@ def compare(
         kernel and the `twin_seconds`.
     """
     with jax.default_device(jax.local_devices()[0]):
-        probe = front(name).probe(sizes, large)
+        probe = (make_probe or front(name).probe)(sizes, large)
         kernel, twin = (
             functools.partial(jax.jit(functools.partial(probe.function, which)), *probe.inputs)
             for which in (implementation, "xla")
@@ -56,9 +64,13 @@ def _relative_error(found: jax.Array, expected: jax.Array) -> jax.Array:
 
 
 def _seconds(run: Callable[[], Any]) -> float:
-    def once() -> float:
+    def each_of(count: int) -> float:
         start = time.perf_counter()
-        jax.block_until_ready(run())
-        return time.perf_counter() - start
+        jax.block_until_ready([run() for _ in range(count)])
+        return (time.perf_counter() - start) / count
 
-    return statistics.median(once() for _ in range(_TIMED_RUNS))
+    if (once := each_of(1)) > _ROUNDS * _ROUND_SECONDS:
+        return once
+    # Short calls are queued together, since waiting for one can take as long as it does.
+    queued = min(math.ceil(_ROUND_SECONDS / once), _MOST_QUEUED)
+    return statistics.median(each_of(queued) for _ in range(_ROUNDS))

@@ -10,6 +10,10 @@ from jaxrl.kernels.sizes import Sizes
 _SETTINGS = ("auto", "xla", "pallas")
 
 
+class KernelRefused(JaxrlError):
+    """A kernel that `kernels=pallas` demands cannot be used."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Kernels:
     """Each is "xla", or the chip whose kernel to use: "tpu" or "gpu"."""
@@ -55,7 +59,7 @@ def choose(
         if not reason:
             chosen[name] = implementation
         elif setting == "pallas" and name != "packed":
-            raise JaxrlError(f"{problem} Set kernels=auto, to use its XLA twin instead.")
+            raise KernelRefused(f"{problem} Set kernels=auto, to use its XLA twin instead.")
         else:
             note(f"{problem} Using its XLA twin.")
     return Kernels(**chosen)

@@ -98,9 +98,23 @@ def unsupported(implementation: str, sizes: Sizes) -> str:
 
 def probe(sizes: Sizes, large: bool = False) -> Probe:
     """A layer's two calls in one decoding step: with rows as owners, and then with prompts."""
-    page, group, random = 128, 16, np.random.default_rng(0)
+    random = np.random.default_rng(0)
     rows = random.integers(1, 2048, 256) if large else np.array([129, 0, 1, 500])
     prompts = random.integers(256, 2048, 16) if large else np.array([0, 256, 77])
+    return _decoding_step(sizes, large, random, rows, prompts)
+
+
+def long_row_probe(sizes: Sizes, large: bool = False) -> Probe:
+    """The same at the tail of a rollout: one row, of 16,384 tokens if large, among idle slots."""
+    rows, prompts = np.zeros(256 if large else 4, int), np.zeros(16 if large else 2, int)
+    rows[1], prompts[1] = 16384 if large else 1024, 96
+    return _decoding_step(sizes, large, np.random.default_rng(0), rows, prompts)
+
+
+def _decoding_step(
+    sizes: Sizes, large: bool, random: np.random.Generator, rows: np.ndarray, prompts: np.ndarray
+) -> Probe:
+    page, group = 128, 16
     count = sum(-(-length // page) for length in (*rows, *prompts))
     free = iter(random.permutation(count))
 

@@ -1,6 +1,7 @@
 """Times GRPO steps in TRL, on the work that `jaxrl benchmark` does. `peers.py` runs it.
 
 pip install torch==2.13.0 trl==1.20.0 transformers==5.27.1
+python -m scripts.measure.peer_trl
 """
 
 import argparse
@@ -9,9 +10,17 @@ import os
 import re
 import statistics
 import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import AutoTokenizer, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from scripts.measure.peer_sampler import Sampler
+from scripts.measure.peer_work import KL_WEIGHT, LEARNING_RATE, Clock, Work, share_of_letters
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS, GROUP = 4, 8
@@ -23,6 +32,75 @@ def peak_rss_gib() -> float:
     return int(kib) / 2**20
 
 
+def _scripted_generate(work: Work, model: Any, stop_id: int) -> Callable[..., torch.Tensor]:
+    """A `generate` for the model, whose rows end with the stop id at their set lengths."""
+    lengths, generate = torch.tensor(work.lengths, device=work.device), model.generate
+
+    def stop_as_scripted(ids: Any, scores: Any) -> Any:
+        due = lengths == ids.shape[1] - work.prompt_tokens + 1
+        scores.masked_fill_(due[:, None], -torch.inf)
+        scores[:, stop_id] = torch.where(due, 0.0, -torch.inf)
+        return scores
+
+    if not work.drop_finished:
+        return lambda *a, **k: generate(*a, **k, logits_processor=[stop_as_scripted])
+    sampler = Sampler(work, stop_id)
+
+    def dropping_finished(input_ids: torch.Tensor, **_: Any) -> torch.Tensor:
+        completions = sampler.sample(model, input_ids).scatter(1, lengths[:, None] - 1, stop_id)
+        return torch.cat([input_ids, completions], 1)
+
+    return dropping_finished
+
+
+def train(work: Work, clock: Clock) -> None:
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled")
+    tokenizer: Any = AutoTokenizer.from_pretrained(work.model)
+
+    class Marks(TrainerCallback):
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            clock.mark("begin")
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            clock.mark("end")
+
+    def reward(completions: list[str], completion_ids: Any, **_: Any) -> list[Any]:
+        clock.mark("scored")
+        assert [*map(len, completion_ids)] == [*work.lengths], "the completions have other lengths"
+        return list(map(share_of_letters, completions))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = GRPOConfig(
+            output_dir=scratch,
+            use_cpu=work.device == "cpu",
+            model_init_kwargs={"dtype": work.trained_dtype},
+            bf16=work.mixed,
+            activation_checkpointing=False,
+            max_steps=work.steps,
+            per_device_train_batch_size=work.micro_rows,
+            gradient_accumulation_steps=len(work.lengths) // work.micro_rows,
+            num_generations=work.group,
+            max_completion_length=work.new_tokens,
+            beta=KL_WEIGHT,
+            loss_type="grpo",
+            optim="adamw_torch_fused",
+            learning_rate=LEARNING_RATE,
+            lr_scheduler_type="constant",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        ids = (work.prompt_ids(tokenizer, index) for index in range(work.prompts * work.steps))
+        data = Dataset.from_dict({"prompt": [*map(tokenizer.decode, ids)]})
+        trainer: Any = GRPOTrainer(
+            work.model, reward, settings, train_dataset=data, callbacks=[Marks()]
+        )
+        trainer.model.generate = _scripted_generate(work, trainer.model, tokenizer.eos_token_id)
+        # TRL generates, runs the reference, calls the reward, and then updates.
+        trainer.ref_model.register_forward_pre_hook(lambda *_: clock.mark("sampled"))
+        trainer.train()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default=MODEL)
@@ -32,85 +110,21 @@ def main() -> None:
     parser.add_argument("--new-tokens", type=int, default=64)
     parser.add_argument("--lengths", type=json.loads, help="of a step's completions, as JSON")
     flags = parser.parse_args()
-    lengths = flags.lengths or [flags.new_tokens] * PROMPTS * GROUP
-    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled")
-
-    import torch
-    from datasets import Dataset
-    from transformers import AutoTokenizer, TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
-
-    tokenizer: Any = AutoTokenizer.from_pretrained(flags.model)
+    work = Work(
+        model=flags.model,
+        steps=flags.steps,
+        prompts=PROMPTS,
+        group=GROUP,
+        prompt_tokens=flags.prompt_tokens,
+        new_tokens=flags.new_tokens,
+        lengths=flags.lengths or [flags.new_tokens] * PROMPTS * GROUP,
+        dtype=getattr(torch, flags.dtype),
+        micro_rows=GROUP,
+    )
     steps: list[dict[str, float]] = []
-
-    def mark(name: str) -> None:
-        steps[-1].setdefault(name, time.perf_counter())
-
-    class Clock(TrainerCallback):
-        def on_step_begin(self, *_: Any, **__: Any) -> None:
-            steps.append({"begin": time.perf_counter()})
-
-        def on_step_end(self, *_: Any, **__: Any) -> None:
-            mark("end")
-
-    def share_of_letters(completions: list[str], completion_ids: Any, **_: Any) -> list[Any]:
-        mark("scored")
-        assert list(map(len, completion_ids)) == lengths, "the completions have other lengths"
-        return [sum(map(str.isalpha, text)) / max(len(text), 1) for text in completions]
-
-    def stop_as_scripted(ids: Any, scores: Any) -> Any:
-        due = torch.tensor(lengths) == ids.shape[1] - flags.prompt_tokens + 1
-        scores[due] = -torch.inf
-        scores[:, tokenizer.eos_token_id] = torch.where(due, 0.0, -torch.inf)
-        return scores
-
-    def prompt(index: int) -> str:
-        sentence = f"Crate {index} holds nine pears, and two more go in each hour. How full is it? "
-        return tokenizer.decode(tokenizer.encode(sentence * 20)[: flags.prompt_tokens])
-
-    with tempfile.TemporaryDirectory() as scratch:
-        settings = GRPOConfig(
-            output_dir=scratch,
-            use_cpu=True,
-            model_init_kwargs={"dtype": getattr(torch, flags.dtype)},
-            bf16=False,
-            activation_checkpointing=False,
-            max_steps=flags.steps,
-            per_device_train_batch_size=GROUP,
-            gradient_accumulation_steps=PROMPTS,
-            num_generations=GROUP,
-            max_completion_length=flags.new_tokens,
-            beta=0.04,
-            loss_type="grpo",
-            optim="adamw_torch_fused",
-            learning_rate=1e-6,
-            lr_scheduler_type="constant",
-            save_strategy="no",
-            report_to="none",
-            disable_tqdm=True,
-        )
-        data = Dataset.from_dict({"prompt": [*map(prompt, range(PROMPTS * flags.steps))]})
-        trainer: Any = GRPOTrainer(
-            flags.model, share_of_letters, settings, train_dataset=data, callbacks=[Clock()]
-        )
-        generate = trainer.model.generate
-        trainer.model.generate = lambda *a, **k: generate(
-            *a, **k, logits_processor=[stop_as_scripted]
-        )
-        # TRL generates, runs the reference, calls the reward, and then updates.
-        trainer.ref_model.register_forward_pre_hook(lambda *_: mark("sampled"))
-        trainer.train()
-
-    def steady(first: str, last: str) -> float:
-        return statistics.mean(step[last] - step[first] for step in steps[1:])
-
-    result = {
-        "seconds_per_step": steady("begin", "end"),
-        "seconds/rollout": steady("begin", "sampled"),
-        "seconds/score": steady("sampled", "scored"),
-        "seconds/update": steady("scored", "end"),
-        "peak_rss_gib": peak_rss_gib(),
-    }
+    train(work, Clock(steps.append))
+    result = {key: statistics.mean(step[key] for step in steps[1:]) for key in steps[0]}
+    result |= {"seconds_per_step": result.pop("seconds"), "peak_rss_gib": peak_rss_gib()}
     print(json.dumps(result))
 
 

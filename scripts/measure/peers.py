@@ -62,7 +62,8 @@ def compare(shape: str, model: str, steps: int, python: str) -> dict[str, Any]:
     words = [f"--model={model}", f"--dtype={ours['dtype']}", f"--steps={steps}"]
     words += [f"--prompt-tokens={prompt}", f"--new-tokens={limit}"]
     words += [f"--lengths={long_tailed_lengths(32, median, limit)}"]
-    peer = timed([python, Path(__file__).with_name("peer_trl.py"), *words], KEEP_MEMORY)
+    checkout = {"PYTHONPATH": str(Path(__file__).absolute().parents[2])}
+    peer = timed([python, "-m", "scripts.measure.peer_trl", *words], KEEP_MEMORY | checkout)
     ratio = peer["seconds_per_step"] / ours["seconds_per_step"]
     return {"shape": shape, "ratio": ratio, "jaxrl": ours, "trl": peer}
 

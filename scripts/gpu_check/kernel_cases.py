@@ -1,0 +1,36 @@
+"""Stage 1: a kernel against its twin, for value and time."""
+
+from jaxrl.kernels import checks, mosaic_gpu, paged
+from scripts.gpu_check import device, model
+from scripts.gpu_check.job import Job
+
+_OTHER_PROBES = {"paged_long_row": ("paged", paged.long_row_probe)}
+
+
+def run(job: Job, case: str) -> None:
+    name, probe = _OTHER_PROBES.get(case, (case, None))
+    implementation, sizes = device.start(job), model.kernel_sizes(job.tiny)
+    if implementation == "cpu":
+        implementation = _for_a_cpu(job, name, checks.front(name).unsupported("gpu", sizes))
+    job.report(implementation=implementation)
+    if reason := checks.front(name).unsupported(implementation, sizes):
+        job.fail(f"The kernel '{name}' was skipped: {reason}.")
+        return
+    found = checks.compare(name, implementation, sizes, not job.tiny, timed=True, make_probe=probe)
+    job.report(seconds=found["seconds"], twin_seconds=found["twin_seconds"])
+    if found["passes"]:
+        job.report(error=found["error"])
+    else:
+        job.fail(f"'{name}' differs from its twin by {found['error']:.2g} of the largest value.")
+
+
+def _for_a_cpu(job: Job, name: str, unsupported: str) -> str:
+    """The GPU's kernel if this jax can interpret it, and else the TPU's."""
+    if reason := unsupported or mosaic_gpu.uninterpretable(name):
+        job.report(note=f"The TPU kernel was interpreted, and not the GPU's: {reason}.")
+        return "tpu"
+    if name == "packed":
+        job.report(note="XLA took the calls that cuDNN takes on a card.")
+    else:
+        job.report(note="The GPU kernel was interpreted.")
+    return "gpu"
