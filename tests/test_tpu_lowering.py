@@ -1,0 +1,128 @@
+"""Programs lowered for a TPU, which needs no libtpu. Only compiling would check their VMEM."""
+
+import dataclasses
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl.kernels import checks, scan_tpu
+from jaxrl.kernels.choice import Kernels
+from jaxrl.kernels.packed import NO_WINDOW, lay_out, packed_attention
+from jaxrl.kernels.sizes import Sizes
+from jaxrl.models.transformer import Transformer
+from jaxrl.runtime import mesh as meshes
+from jaxrl.sampling import lowering
+from jaxrl.sampling.decode import Decoding
+from jaxrl.sampling.sampler import Sampler
+from jaxrl.training.state import Trained
+from scripts.gpu_check import model, trainer
+
+SIZES = Sizes(width=128, vocabulary=1000, kv_heads=2, group=2, head_dim=128)
+
+
+def kernels_in(text):
+    """The name of each Mosaic kernel that a module calls."""
+    return re.findall(r'custom_call @tpu_custom_call.*kernel_name = "(\w+)"', text)
+
+
+def lowered_kernels(function, *inputs):
+    return kernels_in(
+        jax.export.export(jax.jit(function), platforms=["tpu"])(*inputs).mlir_module()
+    )
+
+
+def probed(name):
+    probe = checks.front(name).probe(SIZES)
+    return lowered_kernels(functools.partial(probe.function, "tpu"), *probe.inputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("logprob", ["token_logprobs"] * 3),  # Forward, and back to each operand.
+        ("sample", ["sample_tokens"]),
+        ("paged", ["paged_attention"] * 2),  # Over rows, and over prompts.
+        ("scan", ["reverse_scan"] * 2),  # Forward and back.
+    ],
+)
+def test_each_kernel_is_lowered_with_its_gradients(name, expected):
+    assert probed(name) == expected
+
+
+def splash_passes(names):
+    return sorted(found[1] for name in names if (found := re.match(r"splash_mha_([a-z]+)", name)))
+
+
+def test_splash_is_lowered_with_its_gradients_for_a_sequence_and_for_tiles():
+    segments = jax.tree.map(jnp.asarray, lay_out([[16, 200]], 256))
+
+    def total(*arrays):
+        settings = dict(dtype=jnp.bfloat16, implementation="tpu")
+        return packed_attention(*arrays, segments, NO_WINDOW, **settings).sum()
+
+    query, key = np.zeros((1, 256, 1, 2, 128), "f"), np.zeros((1, 256, 1, 128), "f")
+    names = lowered_kernels(jax.value_and_grad(total, (0, 1, 2)), query, key, key)
+    assert splash_passes(names) == ["dkv", "dkv", "dq", "dq", "fwd", "fwd"]
+
+
+def test_a_block_that_a_tpu_cannot_take_is_refused(monkeypatch):
+    monkeypatch.setattr(scan_tpu, "_TIME_BLOCK", 100)
+    with pytest.raises(ValueError, match="divisible by 8 and 128"):
+        probed("scan")
+
+
+@pytest.fixture
+def lowering_for_a_tpu(monkeypatch):
+    """A mesh of this CPU, on which jaxrl chooses a TPU's shapes and `lower` is for a TPU."""
+
+    def lower(traced, *, lowering_platforms=None, real=jax.stages.Traced.lower, **settings):
+        return real(traced, lowering_platforms=("tpu",), **settings)
+
+    monkeypatch.setattr(jax.stages.Traced, "lower", lower)
+    monkeypatch.setattr(meshes, "platform", lambda mesh: "tpu")
+    monkeypatch.setattr("jaxrl.sampling.pages.platform", meshes.platform, raising=False)
+    with jax.set_mesh(mesh := meshes.make_mesh(devices=jax.devices()[:1])):
+        yield mesh
+
+
+def qwen3(mesh):
+    """Qwen3-0.6B with the TPU kernels, and the shapes of its weights."""
+    arch = model.architecture(tiny=False)
+    network = Transformer(arch, jnp.dtype(jnp.bfloat16), Kernels(*["tpu"] * 5))
+    return network, meshes.abstract(mesh, network.shapes())
+
+
+def test_the_sampling_step_is_lowered(lowering_for_a_tpu):
+    network, params = qwen3(mesh := lowering_for_a_tpu)
+    sampler = Sampler(network, None, mesh, slots=64)
+    found = lowering.lower(sampler, params, Decoding(1024, stop_ids=(0,)), 16, 8, prompt=100)
+    assert found.geometry.page == found.geometry.prefix_page == 128
+    prefill, decode = (found.programs[name].as_text() for name in ("prefill", "decode"))
+    assert set(splash_passes(kernels_in(prefill))) == {"fwd"}
+    assert set(kernels_in(decode)) == {"paged_attention", "sample_tokens"}
+    assert "x8x128x128xbf16>" in decode and "x8x128x128xf32>" not in decode  # The cache.
+
+
+def test_the_update_step_is_lowered(lowering_for_a_tpu):
+    network, params = qwen3(mesh := lowering_for_a_tpu)
+    learner = trainer.learner_of(network, mesh, memory=2**34)
+    limits = dataclasses.replace(learner.limits, tokens=8192, prompts=16, group=8)
+    assert limits.platform == "tpu"
+    blank = np.zeros((1, 1))
+    shares, columns = {"default": blank}, {"advantage": blank, "behavior_logp": blank}
+    shape = limits.shapes(prefix=96, row=1024)[-1]
+    gradient = learner.lower_gradient(params, {}, shares, columns, learner.network, shape)
+    names = kernels_in(gradient.as_text())
+    assert names.count("token_logprobs") == 3
+    assert set(splash_passes(names)) == {"fwd", "dq", "dkv"}
+
+    moments = meshes.abstract(mesh, jax.eval_shape(learner.optimizer(0.0).init, params))
+    step = learner.lower_apply(Trained(params, moments)).as_text()
+    # The weights and both moments are updated in place.
+    assert len(re.findall("tf.aliasing_output|jax.buffer_donor", step)) >= 3 * len(
+        jax.tree.leaves(params)
+    )
