@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors
-from helpers import family_folder, tiny_config
+from helpers import TINY, command, family_folder, read_lines, shared_file, tiny_config
 
 import jaxrl
 from jaxrl.kernels.choice import Kernels
@@ -166,3 +166,22 @@ def test_a_cache_with_no_room_for_a_row_is_refused_and_one_with_little_is_named(
     assert "few rows will decode at once" in notes.pop()
     with pytest.raises(jaxrl.JaxrlError, match="cannot fit: the cache of one row"):
         rig.require_cache_room(config, 10, free - row + 1, notes.append)
+
+
+@pytest.mark.slow
+def test_the_main_job_has_the_same_loss_with_the_kernels_interpreted(tmp_path):
+    """With rewards that differ in a group and a second pass, so that the loss is not 0."""
+    model = family_folder(tmp_path / "model", "qwen3", max_position_embeddings=8192)
+    flags = ["--config=dataset", "--recipe=dump", f"--config.model.path={model}"]
+    flags += [f"--config.data.path={shared_file('dump_kk_test.parquet')}"]
+    flags += ["--config.steps=1", "--config.rollout.max_new_tokens=8", "--config.rollout.prompts=2"]
+    flags += [f"--config.rewards.letters={TINY}:letters", "--config.learner.epochs=2"]
+    flags += ["--config.optimizer.learning_rate=1e-3", "--config.eval.generate=false"]
+    lines = {}
+    for kernels in ("xla", "pallas"):
+        workdir = tmp_path / kernels
+        log = command("train", *flags, f"--config.kernels={kernels}", f"--workdir={workdir}").stderr
+        lines[kernels] = read_lines(workdir / "metrics.jsonl")[-1]
+    assert "logprob=tpu, sample=tpu, paged=tpu" in log and abs(lines["xla"]["loss"]) > 1e-2
+    for key in ("loss", "entropy", "gradient_norm"):
+        assert lines["pallas"][key] == pytest.approx(lines["xla"][key], abs=1e-3)

@@ -84,7 +84,6 @@ def lowering_for_a_tpu(monkeypatch):
 
     monkeypatch.setattr(jax.stages.Traced, "lower", lower)
     monkeypatch.setattr(meshes, "platform", lambda mesh: "tpu")
-    monkeypatch.setattr("jaxrl.sampling.pages.platform", meshes.platform, raising=False)
     with jax.set_mesh(mesh := meshes.make_mesh(devices=jax.devices()[:1])):
         yield mesh
 
