@@ -107,6 +107,7 @@ class Verdict:
         fault: Why it is unscored, if the reward or its reference failed.
         marks: Rewards for parts of the text: start, end, value, and whether each token gets it.
         tokens: The same, for each token after the prompt.
+        extracted: What the verifier took for the completion's answer, if it says.
     """
 
     reward: float | None = None
@@ -116,6 +117,7 @@ class Verdict:
     fault: str = ""
     marks: Sequence[tuple[int, int, float, bool]] = ()
     tokens: Sequence[float] = ()
+    extracted: str | None = None
 
 
 @dataclasses.dataclass

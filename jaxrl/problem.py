@@ -22,6 +22,8 @@ class Problem:
         columns: The data row as it was read, for rewards. A column has its lower-case name too.
         origin: Where it was read, such as "train.jsonl, line 3", for messages.
         rejected: A completion that is worse than `solution`, for training on preferences.
+        solution_messages, rejected_messages: Where the data has those as chat messages, the
+            messages that follow the prompt, with their tool calls and thoughts.
     """
 
     prompt: str | Messages
@@ -31,6 +33,8 @@ class Problem:
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False, compare=False)
     origin: str = dataclasses.field(default="", repr=False, compare=False)
     rejected: str | None = None
+    solution_messages: Messages | None = dataclasses.field(default=None, repr=False)
+    rejected_messages: Messages | None = dataclasses.field(default=None, repr=False)
 
 
 def cuts_of(text: str, separator: str) -> list[Cut]:

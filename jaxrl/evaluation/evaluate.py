@@ -25,6 +25,7 @@ from jaxrl.training import grading, problems, summaries
 from jaxrl.training.casting import casting
 from jaxrl.training.companions import check_companions, on_rig, open_advisers, open_companions
 from jaxrl.training.experiment import answer_greedily, make_probes
+from jaxrl.training.prompts import make_prompts
 from jaxrl.training.rig import Rig
 from jaxrl.training.schema import plain, resolve
 from jaxrl.training.stage import decoding_of
@@ -105,7 +106,7 @@ def _survey(
     rig = Rig.of(config, folder.architecture, stored.lora, stored.extras, say)
     others: dict[str, Any] = {**on_rig(models, rig), **open_advisers(config, None)}
     tools = make_partners(config, folder.tokenizer, asked[0], dict(others))
-    prompts = problems.make_prompts(asked, folder, tools, config.data, rollout.max_new_tokens, say)
+    prompts = make_prompts(asked, folder, tools, config.data, rollout.max_new_tokens, say)
     params, origin = stored.load(rig.mesh), before.load(rig.mesh) if before else None
     longest = max(len(prompt.ids) for prompt in prompts)
     rig.require_cache_room(config, longest, resident := device_bytes((params, origin)), say)

@@ -39,6 +39,7 @@ from jaxrl.training.companions import check_companions, on_rig
 from jaxrl.training.learner import placed
 from jaxrl.training.memory import require_room
 from jaxrl.training.needs import pieces_of
+from jaxrl.training.prompts import make_prompts
 from jaxrl.training.rig import Rig
 from jaxrl.training.schema import plain, stage_configs
 from jaxrl.training.stage import Stage
@@ -242,9 +243,7 @@ class Experiment:
         return actor.steered(stage.steering) if state and stage.steering else actor
 
     def _prompts(self, asked: Sequence[Problem], new_tokens: int) -> list[Prompt]:
-        return problems.make_prompts(
-            asked, self.model, self.tools, self.config.data, new_tokens, self.note
-        )
+        return make_prompts(asked, self.model, self.tools, self.config.data, new_tokens, self.note)
 
     def _stage_prompts(self, index: int, stage: ConfigDict) -> list[Prompt]:
         """The run's problems or the stage's own. An offline stage takes those that it can use."""

@@ -33,7 +33,7 @@ def assign(config: dict[str, Any], key: str, value: Any, *, from_text: bool = Fa
                 node[parent] = {"name": node[parent]}
         node = node[parent]
     old = node.get(name)
-    if from_text and not (isinstance(old, str) and key not in PIECES):
+    if from_text and (not isinstance(old, str) or key in PIECES or key == "data.chat"):
         value = parsed(value)
     if key.endswith("optimizer") and isinstance(old, dict) and "learning_rate" in old:
         # Trying another optimizer should not quietly change the learning rate too.

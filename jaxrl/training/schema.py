@@ -88,6 +88,7 @@ _ITEMS = {
     "lora.targets": "",
     "tools.mcp": "",
     "peers": "",
+    "data.ignore_columns": "",
 }
 _POSITIVE = {
     *("model.builtin.width", "model.builtin.heads", "data.holdout", "data.holdout_limit"),
@@ -196,6 +197,13 @@ def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
     if key == "models":
         _require_mapping(value, where)
         return {name: _model(name, entry) for name, entry in value.items()}
+    if key == "data.template_variables":
+        _require_mapping(value, where)
+        return value
+    if key == "data.chat":
+        if not (isinstance(value, bool) or value == "auto"):
+            raise JaxrlError(f"{where} must be auto, true or false, not {excerpt(value)}.")
+        return value
     if isinstance(default, dict):
         return _section(value, default, stage, key + ".")
     if key == "stages":
@@ -208,7 +216,7 @@ def _entry(value: Any, default: Any, stage: str, key: str) -> Any:
         if isinstance(value, str):
             return value.split(",")
         return value if isinstance(value, list) else [value]
-    if key in ("lora.targets", "peers") and isinstance(value, str):
+    if key in ("lora.targets", "peers", "data.ignore_columns") and isinstance(value, str):
         value = value.split(",")
     if key in _ITEMS:
         items = [

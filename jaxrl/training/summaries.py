@@ -161,6 +161,7 @@ def transcripts(episodes: Sequence[Episode], step: int, count: int) -> list[dict
             "prompt": episode.prompt.problem.prompt,
             "completion": "".join(span.text for span in episode.spans),
             "answer": str(episode.prompt.problem.answer),
+            "extracted": episode.verdict.extracted,
             "reward": episode.verdict.reward,
             "correct": episode.verdict.correct,
             "finish": episode.finish.name.lower(),
