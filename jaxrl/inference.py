@@ -1,6 +1,7 @@
 """A model with its weights, for use outside the training loop."""
 
 import os
+import secrets
 from collections.abc import Sequence
 
 import jax
@@ -59,9 +60,12 @@ class Model:
         top_k: int = 0,
         top_p: float = 1.0,
         stop: Sequence[str] = (),
-        seed: int = 0,
+        seed: int | None = None,
     ) -> str:
-        """Continues a text or answers a chat, greedily unless given a temperature."""
+        """Continues a text or answers a chat, greedily unless given a temperature.
+
+        Each call draws anew, unless it is given a `seed`.
+        """
         if max_new_tokens < 1 or temperature < 0 or not 0 < top_p <= 1:
             raise JaxrlError("Give max_new_tokens >= 1, temperature >= 0 and 0 < top_p <= 1.")
         if not (ids := self.tokenizer.encode_prompt(prompt)):
@@ -70,6 +74,8 @@ class Model:
         decoding = Decoding(
             max_new_tokens, 0, temperature, top_k, top_p, self.tokenizer.stop_ids, stops
         )
+        if seed is None:
+            seed = hosts.gathered(self._mesh, secrets.randbits(31))[0]
         sampler = Sampler(self._network, self.tokenizer, self._mesh, slots=1)
         return sampler.generate(self.params, [ids], 1, decoding, jax.random.key(seed))[0].text
 
@@ -115,16 +121,20 @@ class Model:
             raise JaxrlError("This is not a reward model. Train one with --recipe=reward_model.")
 
 
-def load_model(path: str | os.PathLike[str], dtype: str = "float32") -> Model:
-    """Loads a Hugging Face folder or name, a PEFT adapter, or a run folder's latest checkpoint.
+def load_model(
+    path: str | os.PathLike[str], dtype: str = "float32", *, step: int | str | None = None
+) -> Model:
+    """Loads a Hugging Face folder or name, a PEFT adapter, or a run folder's checkpoint.
 
     Args:
-        path: Where the model is.
+        path: Where the model is. A name may end in @ and a revision.
         dtype: Of the products: "float32", "bfloat16" or "auto". Weights are always float32.
+        step: Of a run: one that it has kept, or "best" for its best held-out score. By default,
+            the latest.
     """
     dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
     if dtype not in (choices := ("auto", "float32", "bfloat16")):
         raise unknown("dtype", dtype, choices)
-    stored, mesh = open_weights(path), meshes.make_mesh(devices=hosts.devices())
+    stored, mesh = open_weights(path, step), meshes.make_mesh(devices=hosts.devices())
     network = stored.network(jnp.dtype(product_dtype(dtype)))
     return Model(stored.folder, stored.load(mesh), network, mesh, stored.base)

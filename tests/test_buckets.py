@@ -253,7 +253,7 @@ def test_a_mount_that_cannot_rename_folders_saves_and_exports(tmp_path, monkeypa
     for name in ("rename", "replace"):
         monkeypatch.setattr(os, name, files_only(getattr(os, name)))
     run = jaxrl.train(tiny_config(), tmp_path / "run")
-    assert sorted(os.listdir(tmp_path / "run/checkpoints")) == ["step_4", "step_6"]
+    assert sorted(p.name for p in tmp_path.glob("run/checkpoints/step*")) == ["step_4", "step_6"]
     run.model.export(tmp_path / "model")
     chex.assert_trees_all_equal(jaxrl.load_model(tmp_path / "model").params, run.state.params)
 
@@ -265,4 +265,4 @@ def test_a_mount_that_cannot_rename_folders_saves_and_exports(tmp_path, monkeypa
     (folder / "step_2.mine").mkdir()
     assert checkpoints.steps() == [4, 6]
     checkpoints.tidy(keep=1)
-    assert sorted(os.listdir(folder)) == ["step_2.mine", "step_6"]
+    assert sorted(path.name for path in folder.glob("step*")) == ["step_2.mine", "step_6"]

@@ -62,7 +62,8 @@ def test_a_killed_run_is_the_undisturbed_run(undisturbed, tmp_path):
         log.write('{"step": 9')
     command("train", f"--workdir={tmp_path}")
     assert_same_run(tmp_path, undisturbed)
-    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["step_38", "step_40"]
+    kept = [sorted(os.listdir(run / "checkpoints")) for run in (tmp_path, undisturbed)]
+    assert kept[0] == kept[1] and kept[0][1:] == ["step_38", "step_40"]
     assert not any(line["compiles"] for line in read_lines(tmp_path / "metrics.jsonl")[-8:])
 
 

@@ -71,7 +71,9 @@ def _demo(recipes: Sequence[Recipe]) -> dict[str, Any]:
     return config
 
 
-def train(config: Any, workdir: str | os.PathLike[str] | None = None) -> Run:
+def train(
+    config: Any, workdir: str | os.PathLike[str] | None = None, *, accept_changes: bool = False
+) -> Run:
     """Trains to `config.steps`.
 
     Args:
@@ -79,8 +81,11 @@ def train(config: Any, workdir: str | os.PathLike[str] | None = None) -> Run:
             defaults, or the name of a config.
         workdir: A folder or a gs:// URL, for logs, checkpoints and the report. A run that is
             already there is resumed. Without one, nothing is written.
+        accept_changes: Resumes even if the code of a reward or another piece, a corpus or another
+            model has changed since the run began.
     """
-    run = execute(load_config(config) if isinstance(config, str | os.PathLike) else config, workdir)
+    config = load_config(config) if isinstance(config, str | os.PathLike) else config
+    run = execute(config, workdir, accept_changes=accept_changes)
     if workdir is not None and hosts.leads():
         write_report(workdir)
     return run

@@ -31,6 +31,8 @@ from jaxrl.tools.sandbox import programs_per_second
 from jaxrl.training.overrides import assign_all, parsed
 from jaxrl.training.schema import flatten, plain, resolve, storable
 
+_MOST_SOURCES = 40
+
 
 def _config(name: str | Path, flags: argparse.Namespace) -> dict[str, Any]:
     """The config, then its recipes, then the flags."""
@@ -65,10 +67,10 @@ def train(flags: argparse.Namespace) -> None:
     cluster.start(flags.coordinator, flags.hosts, flags.host, flags.wait)
     if hosts.several() and not flags.workdir:
         raise JaxrlError("Several hosts need a --workdir, in a gs:// bucket or on a shared disk.")
-    run = api.train(config, flags.workdir or _new_workdir())
+    run = api.train(config, flags.workdir or _new_workdir(), accept_changes=flags.accept_changes)
     if not hosts.leads():
         return
-    before, after = next(line for line in run.metrics if line["step"] == 0), run.metrics[-1]
+    before, after = next((x for x in run.metrics if x["step"] == 0), {}), run.metrics[-1]
     if flags.json:
         print(to_json({"workdir": str(run.workdir), **after}))
         return
@@ -78,7 +80,10 @@ def train(flags: argparse.Namespace) -> None:
     ):
         accuracies = [percent(line, f"eval/accuracy/{source}") for line in (before, after)]
         rows.append([source, *accuracies, percent(after, f"curriculum/prob/{source}")])
-    table(rows if config.eval.generate else [])
+    if config.eval.generate:
+        table(rows[: 1 + _MOST_SOURCES])
+        if more := len(rows[1 + _MOST_SOURCES :]):
+            print(f"And {more:,} more sources, in metrics.jsonl.")
     probe_table(list(config.eval.probes), {"before": before, "after": after})
     if config.eval.generate:
         print(
@@ -200,13 +205,28 @@ def export(flags: argparse.Namespace) -> None:
         said = json.dumps({"output": flags.output, "problems": count})
         print(said if flags.json else f"Wrote {count} problems to {flags.output}")
         return
-    load_model(run.path).export(
+    step = run.checkpoints.find(flags.step)
+    load_model(run.path, step=int(step)).export(
         flags.output, flags.dtype, adapter=flags.adapter, reward_model=flags.reward_model
     )
-    step = run.checkpoints.steps()[-1]
+    if flags.step is None and (better := _better_step(run, step)):
+        say(f"Warning: {better} Export those weights with --step=best.")
     result = {"output": flags.output, "step": step}
     print(
         json.dumps(result) if flags.json else f"Wrote the weights of step {step} to {flags.output}"
+    )
+
+
+def _better_step(run: RunFolder, step: int) -> str:
+    """Says so if the best weights scored above the last evaluation up to `step`."""
+    lines = (line for line in run.read("metrics") if line.get("eval/accuracy") is not None)
+    scores = {line["step"]: line["eval/accuracy"] for line in lines if line["step"] <= step}
+    best = run.checkpoints.best()
+    if best not in scores or scores[best] <= scores[max(scores)]:
+        return ""
+    return (
+        f"held-out accuracy was {scores[best]:.1%} at step {best}, and "
+        f"{scores[max(scores)]:.1%} at step {max(scores)}."
     )
 
 

@@ -19,7 +19,7 @@ _KEYS = """\
 Any config key is a flag, --config.KEY=VALUE. The usual ones:
   model.path               a Hugging Face folder or name
   data.path                a .jsonl, .json, .csv or .parquet file, hf:NAME or tfds:NAME
-  data.chat                true sends text prompts through the chat template
+  data.chat                auto, true or false: whether text prompts go through the chat template
   reward                   auto, math, exact_match, ..., or module:function
   steps, seed              how long to train, and which random draws
   rollout.prompts          prompts in each step
@@ -71,8 +71,9 @@ The same command with more arms or seeds adds them. It exits with 1 if any run f
         "example:\n  jaxrl report --workdir=run",
     ),
     "export": (
-        "Write a run's latest weights as a folder that transformers loads.",
+        "Write a run's weights as a folder that transformers loads.",
         "examples:\n  jaxrl export --workdir=run --output=model\n"
+        "  jaxrl export --workdir=run --output=model --step=best\n"
         "  jaxrl export --workdir=run --problems --output=made.jsonl",
     ),
     "recipes": (
@@ -148,6 +149,11 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         metavar="DIR",
         help="the run's folder or gs:// URL, resumed if it holds one (default: new, under runs/)",
     )
+    train.add_argument(
+        "--accept-changes",
+        action="store_true",
+        help="resume even if a reward's code, a corpus or another model has changed",
+    )
     train.add_argument("--print-config", action="store_true", help="show every setting, and stop")
     evaluate.add_argument(
         "--workdir", metavar="DIR", help="a run, for its latest weights and its config"
@@ -172,6 +178,9 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     export.add_argument("--workdir", metavar="DIR", required=True, help="the run's folder")
     export.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder")
+    export.add_argument(
+        "--step", metavar="N", help="one that the run has kept, or best (default: the latest)"
+    )
     export.add_argument(
         "--problems", action="store_true", help="write the problems that it made, to a new .jsonl"
     )

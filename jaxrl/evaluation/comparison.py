@@ -11,6 +11,7 @@ from typing import Any
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.runtime.storage import write_whole
+from jaxrl.runtime.stored_configs import as_begun, upgraded
 from jaxrl.statistics.runs import best_tuned
 from jaxrl.training.journal import changed_keys
 from jaxrl.training.schema import storable
@@ -88,7 +89,8 @@ class Comparison:
             stored = json.loads((path / PLAN_FILE).read_text(encoding="utf-8"))
             if (version := stored.pop("format_version")) != FORMAT_VERSION:
                 raise ValueError(f"its format version is {version}; upgrade jaxrl")
-            return cls(path, **stored | {"arms": [Arm(**arm) for arm in stored["arms"]]})
+            arms = [Arm(**arm | {"config": upgraded(arm["config"])}) for arm in stored["arms"]]
+            return cls(path, **stored | {"arms": arms})
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise JaxrlError(
                 f"{path} holds no readable comparison ({error}). Give the --workdir of one."
@@ -133,7 +135,14 @@ class Comparison:
             if getattr(self, name) != getattr(old, name)
         ]
         changes += ["the first arm"] * (self.arms[0].folder != old.arms[0].folder)
-        given = {arm.folder: arm for arm in self.arms}
+        # An arm that is added must have the defaults that the others had.
+        begun = {arm.folder: arm.config for arm in old.arms}
+        given = {
+            arm.folder: dataclasses.replace(
+                arm, config=as_begun(arm.config, begun.get(arm.folder, old.arms[0].config))
+            )
+            for arm in self.arms
+        }
         for arm in old.arms:
             new = given.get(arm.folder, arm)
             changes += [

@@ -73,7 +73,9 @@ def _train(plan: Comparison, config: Any, run: Member) -> None:
         # run.json comes last, so that a copy which a kill cut short is no run, and is made again.
         storage.copy_tree(warm.path, run.path, skip=("run.json", "config.json", ".lock"))
         storage.write_whole(run.path / "config.json", json.dumps(storable(config)))
-        run.describe(storable(config), warm.fingerprints())
+        # The warm start's pieces are not this run's.
+        problems = {k: x for k, x in warm.fingerprints().items() if "data" in k.split(".")}
+        run.describe(storable(config), problems)
     if execute(config, run.path).metrics[-1].get("eval/accuracy") is None:
         raise JaxrlError("It has no held-out accuracy. Give it problems that its reward scores.")
     run.close()

@@ -143,7 +143,7 @@ def _read(family: str, config: Mapping[str, Any]) -> Architecture:
         kv_heads=config.get("num_key_value_heads") or heads,
         head_dim=head_dim,
         windows=_windows(family, config),
-        max_positions=config["max_position_embeddings"],
+        max_positions=_context(family, config),
         rotary=rotary,
         local_rotary=local_rotary,
         activation=activation,
@@ -158,6 +158,17 @@ def _read(family: str, config: Mapping[str, Any]) -> Architecture:
         attention_softcap=family == "gemma2" and config["attn_logit_softcapping"] or 0.0,
         logit_softcap=gemma and config.get("final_logit_softcapping") or 0.0,
     )
+
+
+def _context(family: str, config: Mapping[str, Any]) -> int:
+    """A scaling is often added to a config whose `max_position_embeddings` is left as it was."""
+    stated, (scaling, _) = config["max_position_embeddings"], _rotary_settings(family, config)
+    kind = scaling.get("rope_type") or scaling.get("type")
+    # Gemma 3 states the length after its linear scaling.
+    if kind not in ("yarn", "linear") or family == "gemma3_text":
+        return stated
+    original = scaling.get("original_max_position_embeddings") or stated
+    return max(stated, int(original * (scaling.get("factor") or 1)))
 
 
 def _biased(family: str, config: Mapping[str, Any]) -> tuple[str, ...]:

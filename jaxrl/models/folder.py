@@ -41,11 +41,15 @@ _SCORER = "ForSequenceClassification"
 
 
 class ModelFolder:
-    """A local folder or a hub name. Weights are neither fetched nor read until they are loaded."""
+    """A local folder or a hub name. Weights are neither fetched nor read until they are loaded.
+
+    Attributes:
+        commit: Of a model from the hub, the one that its name stood for.
+    """
 
     def __init__(self, path: str | os.PathLike[str]):
         self.path = Path(path).expanduser()
-        self._hub_name = None
+        self._hub_name, self.commit = None, ""
         if self.path.name == "config.json" and self.path.is_file():
             self.path = self.path.parent
         if not self.path.is_dir():
@@ -56,6 +60,7 @@ class ModelFolder:
                 )
             self._hub_name = str(path)
             self.path = download(self._hub_name, [*_DESCRIPTION_FILES, weights.INDEX_FILE])
+            self.commit = self.path.name
         if not (self.path / "config.json").is_file():
             raise JaxrlError(f"{path} has no config.json. Give a Hugging Face model folder.")
         self.config = weights.read_json(self.path / "config.json")

@@ -10,8 +10,9 @@ from jaxrl.errors import JaxrlError
 
 
 def is_hub_name(path: str) -> bool:
-    """True for owner/name, unless it reads as a mistyped path under a folder that exists."""
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path)) and not Path(path).parent.is_dir()
+    """True for owner/name[@revision], unless it reads as a mistyped path under a folder here."""
+    found = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?", path)
+    return found is not None and not Path(found[1]).is_dir()
 
 
 def download(name: str, files: Sequence[str]) -> Path:
@@ -30,15 +31,18 @@ def download(name: str, files: Sequence[str]) -> Path:
 def _fetched(name: str, files: Sequence[str]) -> Path:
     import huggingface_hub as hub
 
+    name, _, given = name.partition("@")
+    revision = given or None
     try:
-        held = {file.rfilename for file in hub.model_info(name, timeout=30).siblings or ()}
+        listed = hub.model_info(name, revision=revision, timeout=30).siblings or ()
+        held = {file.rfilename for file in listed}
     except Exception:
         # Offline, this finds an earlier download. Otherwise it raises the cause.
-        return Path(hub.snapshot_download(name, allow_patterns=list(files)))
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
     # One by one, because some mirrors serve files and not the tree that a snapshot lists.
     wanted = ["config.json", *held.intersection(files)]
     with ThreadPoolExecutor(8) as threads:
         config, *_ = threads.map(
-            functools.partial(hub.hf_hub_download, name), dict.fromkeys(wanted)
+            functools.partial(hub.hf_hub_download, name, revision=revision), dict.fromkeys(wanted)
         )
     return Path(config).parent

@@ -5,6 +5,7 @@ They are the entry "adapter" of the parameters, which mirrors "layers".
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.errors import JaxrlError, unknown
+from jaxrl.errors import JaxrlError, excerpt, unknown
 from jaxrl.kernels.products import einsum
+from jaxrl.models.hub import is_hub_name
 
 Params = dict[str, Any]
 
@@ -22,7 +24,16 @@ CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 TARGETS = dict.fromkeys(("q_proj", "k_proj", "v_proj", "o_proj"), "self_attn") | dict.fromkeys(
     ("gate_proj", "up_proj", "down_proj"), "mlp"
 )
-_VARIANTS = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "modules_to_save")
+# What PEFT writes that is read here, or that changes nothing in a trained adapter's output. Any
+# other key that is set makes a variant of LoRA, also one that PEFT has yet to invent.
+_UNDERSTOOD = {
+    *("peft_type", "r", "lora_alpha", "target_modules", "use_rslora", "base_model_name_or_path"),
+    *("task_type", "inference_mode", "peft_version", "auto_mapping", "revision", "lora_dropout"),
+    *("megatron_core", "qalora_group_size", "eva_config", "exclude_modules", "layers_pattern"),
+    *("layers_to_transform", "fan_in_fan_out", "runtime_config"),
+}
+# Other ways to begin, such as PiSSA, also change the base model's weights.
+_PLAIN_VALUES = {"bias": ("none",), "init_lora_weights": (True, "gaussian", "eva", "orthogonal")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +76,14 @@ class Lora:
         return {name: x for name, x in params.items() if name != "adapter"} | {"layers": layers}
 
     def write_config(self, folder: Path, base_model: str) -> None:
+        name, _, revision = (
+            base_model.partition("@") if is_hub_name(base_model) else (base_model, "", "")
+        )
         config = dict(
             peft_type="LORA",
             task_type="CAUSAL_LM",
-            base_model_name_or_path=base_model,
+            base_model_name_or_path=name,
+            revision=revision or None,
             r=self.rank,
             lora_alpha=self.alpha,
             target_modules=list(self.targets),
@@ -80,23 +95,38 @@ def read_config(folder: Path) -> tuple[Lora, str]:
     """A PEFT folder's settings, and the name of the model that it adapts."""
     try:
         config = json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8"))
-        used = [name for name in _VARIANTS if config.get(name)]
-        plain = config["peft_type"] == "LORA" and config.get("bias", "none") == "none"
-        rank, alpha, targets = (
-            int(config["r"]),
-            float(config["lora_alpha"]),
-            config["target_modules"],
-        )
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        used = [
+            f"{key}={excerpt(value, 30)}"
+            for key, value in config.items()
+            if value and key not in _UNDERSTOOD and value not in _PLAIN_VALUES.get(key, ())
+        ]
+        if config["peft_type"] != "LORA":
+            raise ValueError(f"its peft_type is {config['peft_type']}, not LORA")
+        rank, alpha = int(config["r"]), float(config["lora_alpha"])
+        targets = _targets(config["target_modules"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, re.error) as error:
         raise JaxrlError(
             f"{folder / CONFIG_FILE} cannot be read ({error!r}). Give the folder of a PEFT adapter."
         ) from error
-    if used or not plain or not isinstance(targets, list) or rank < 1:
+    if used or not targets or rank < 1:
         raise JaxrlError(
-            f"The adapter in {folder} is not plain LoRA on a list of projections"
+            f"The adapter in {folder} is not plain LoRA on the layers' projections"
             f"{f' (it sets {used[0]})' if used else ''}. Merge it with PEFT, and load the result."
         )
-    return Lora(rank, alpha, tuple(sorted(targets))), config.get("base_model_name_or_path") or ""
+    base = config.get("base_model_name_or_path") or ""
+    if config.get("revision") and is_hub_name(base):
+        base += f"@{config['revision']}"
+    # Rank-stabilized LoRA divides by the root of the rank.
+    return Lora(rank, alpha * rank**0.5 if config.get("use_rslora") else alpha, targets), base
+
+
+def _targets(modules: str | list[str]) -> tuple[str, ...]:
+    """The projections among PEFT's `target_modules`: ends of modules' names, or one pattern."""
+    if isinstance(modules, list):
+        return tuple(sorted(TARGETS.keys() & {name.rpartition(".")[2] for name in modules}))
+    pattern = ".*" if modules == "all-linear" else modules
+    names = {target: f"model.layers.0.{block}.{target}" for target, block in TARGETS.items()}
+    return tuple(sorted(target for target, name in names.items() if re.fullmatch(pattern, name)))
 
 
 def saved_lora(folder: Path) -> Lora | None:
@@ -138,7 +168,8 @@ def load_adapter(folder: Path, shapes: Params) -> Params:
     if odd := sorted(expected.items() ^ found.items()):
         raise JaxrlError(
             f"The adapter in {folder} does not fit the model, starting at {odd[0][0]}. Set "
-            "model.path to the model that it was trained on."
+            "model.path to the model that it was trained on. If it adapts only some layers, or "
+            "more than their projections, merge it with PEFT and load the result."
         )
     return jax.tree.map_with_path(
         lambda *at: np.stack([tensors[name] for name in _stored_names(*at)]).astype("f"), shapes

@@ -33,19 +33,19 @@ class Stored(NamedTuple):
         return Transformer(self.folder.architecture, dtype, lora=self.lora, extras=self.extras)
 
 
-def open_weights(path: str | os.PathLike[str]) -> Stored:
-    """A model folder or name, a PEFT adapter's folder, or a run, for its latest weights."""
+def open_weights(path: str | os.PathLike[str], step: int | str | None = None) -> Stored:
+    """A model folder or name, a PEFT adapter's folder, or a run, by default at its last `step`."""
     run, extras = RunFolder(path), Extras()
     if storage.in_bucket(run.path) and not run.exists:
         raise JaxrlError(f"{run.path} holds no run. Copy any other model to a local folder.")
     if run.exists:
         settings = run.config()["model"]
-        if not (steps := run.checkpoints.steps()):
-            raise JaxrlError(f"The run in {run.path} has no checkpoint yet. Let it train further.")
-        run.checkpoints.notes(steps[-1])
+        run.checkpoints.notes(chosen := run.checkpoints.find(step))
         described = run.local_model()
         folder, lora = ModelFolder(described), adapters.saved_lora(described)
         base, extras = settings["path"], Extras.of(settings["extras"], folder)
+    elif step is not None:
+        raise JaxrlError(f"{path} is not a run's folder, and so has no steps. Leave the step out.")
     elif (run.path / adapters.CONFIG_FILE).exists():
         lora, base = adapters.read_config(run.path)
         if not base:
@@ -65,7 +65,7 @@ def open_weights(path: str | os.PathLike[str]) -> Stored:
             adapter = adapters.load_adapter(run.path, trained)
             return folder.load_params(mesh) | meshes.put(adapter, meshes.shardings(mesh, adapter))
         frozen = frozen and run.checkpoints.restore(None, "params", frozen)
-        return frozen | run.checkpoints.restore(steps[-1], "params", trained)
+        return frozen | run.checkpoints.restore(chosen, "params", trained)
 
     return Stored(folder, load, lora, extras, base)
 

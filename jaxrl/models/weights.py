@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from jaxrl.runtime import mesh as meshes
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+_EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 
 
@@ -75,21 +76,30 @@ def _open_tensors(folder: Path, names: Iterable[str]) -> Iterator[dict[str, Any]
         yield files
 
 
-def _check_tensors(folder: Path, files: dict[str, Any], shapes: Params) -> None:
+def _spellings(stored: Collection[str], tied: bool) -> dict[str, str]:
+    """The name that each tensor is stored under, by the name that it has in a whole model."""
+    whole = ("model.", "lm_head.", "score.")
+    names = {name if name.startswith(whole) else f"model.{name}": name for name in stored}
+    if tied and _EMBEDDINGS not in names and _HEAD in names:
+        names[_EMBEDDINGS] = names.pop(_HEAD)
+    return names
+
+
+def _check_tensors(folder: Path, tensors: dict[str, Any], shapes: Params) -> None:
+    """`tensors` are safetensors' slices, by the names that they have in a whole model."""
     expected = {}
     for path, leaf in jax.tree.leaves_with_path(shapes):
         names, stacked = _stored_names(path, leaf)
         expected.update(dict.fromkeys(names, leaf.shape[stacked:]))
-    spare = {name for name in files.keys() - expected if not name.endswith("rotary_emb.inv_freq")}
-    faults = [f"{name} is missing" for name in expected if name not in files]
-    if "lm_head.weight" in spare and not faults:
-        spare.remove("lm_head.weight")
-        pair = (files[n].get_tensor(n) for n in ("lm_head.weight", "model.embed_tokens.weight"))
-        if not np.array_equal(*pair):
+    spare = {name for name in tensors.keys() - expected if not name.endswith("rotary_emb.inv_freq")}
+    faults = [f"{name} is missing" for name in expected if name not in tensors]
+    if _HEAD in spare and not faults:
+        spare.remove(_HEAD)
+        if not np.array_equal(tensors[_HEAD][:], tensors[_EMBEDDINGS][:]):
             faults.append("tie_word_embeddings is set but lm_head.weight differs from them")
     faults += [f"{name} has no place in the model" for name in sorted(spare)]
-    for name in sorted(expected.keys() & files):
-        stored = files[name].get_slice(name)
+    for name in sorted(expected.keys() & tensors):
+        stored = tensors[name]
         if tuple(stored.get_shape()) != expected[name]:
             faults.append(f"{name} has shape {tuple(stored.get_shape())}, not {expected[name]}")
         elif stored.get_dtype() not in _FLOATS:
@@ -109,8 +119,9 @@ def load_weights(folder: Path, network: Transformer, mesh: Mesh) -> Params:
     for file in weight_files(folder):
         with _open_tensors(folder, [file]) as tensors:
             homes |= dict.fromkeys(tensors, file)
-    with _open_tensors(folder, weight_files(folder)) as tensors:
-        _check_tensors(folder, tensors, shapes)
+    spelled = _spellings(homes, network.architecture.tied)
+    with _open_tensors(folder, weight_files(folder)) as files:
+        _check_tensors(folder, {k: files[x].get_slice(x) for k, x in spelled.items()}, shapes)
 
     def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
         # Mapped anew for each tensor, or the whole file would end up in this process's memory.
@@ -127,8 +138,8 @@ def load_weights(folder: Path, network: Transformer, mesh: Mesh) -> Params:
         def shard(*bounds: tuple[int, int, int]) -> np.ndarray:
             index = tuple(slice(start, stop) for start, stop, _ in bounds)
             if stacked:
-                return np.stack([read(name, index[1:]) for name in names])
-            return read(names[0], index)
+                return np.stack([read(spelled[name], index[1:]) for name in names])
+            return read(spelled[names[0]], index)
 
         def shard_at(index: Any) -> np.ndarray:
             return shard(*map(slice.indices, index, leaf.shape))

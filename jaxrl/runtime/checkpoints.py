@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.runtime import buckets, hosts, storage
 from jaxrl.runtime.mesh import whole
 
@@ -24,9 +24,8 @@ DISK_FAULTS = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), _FULL) | 
     (errno.EROFS, errno.EACCES), _LOCKED
 )
 _METADATA_BYTES = 2**18
-_NAME = re.compile(r"step_(-?\d+)")
 # With the names that release 0.1.0 gave to one that was being written or removed.
-_OURS = re.compile(r"(step_-?\d+|base)(\.removed|\.orbax-checkpoint-tmp.*)?")
+_OURS = re.compile(r"((step|best)_-?\d+|base)(\.removed|\.orbax-checkpoint-tmp.*)?")
 # Orbax's own files.
 _MARKER, _METADATA = "commit_success.txt", "_CHECKPOINT_METADATA"
 
@@ -103,19 +102,50 @@ def _checksum(item: Mapping[str, Any], arrays: bool) -> int:
     return zlib.crc32(json.dumps(json.loads(json.dumps(item)), sort_keys=True).encode())
 
 
+class Best(int):
+    """The step of the weights that are kept for their held-out score."""
+
+
 class Checkpoints:
     """Folders `step_N`, with the items `params`, `state` (the rest of it), `rollouts` and `notes`.
 
-    The weights that LoRA freezes are saved once, as the item `params` of the folder `base`. Every
-    host takes part in saving and in restoring. The item `checksums` has one for each of the others.
+    The weights that LoRA freezes are saved once, as the item `params` of the folder `base`. Those
+    with the best score are the `params` of `best_N`. Every host takes part in saving and in
+    restoring. The item `checksums` has one for each of the others.
     """
 
     def __init__(self, folder: Path):
         self._folder = storage.absolute(folder)
 
     def steps(self) -> list[int]:
-        named = ((_NAME.fullmatch(path.name), path) for path in self._entries())
-        return sorted(int(found[1]) for found, path in named if found and _committed(path))
+        return self._committed("step")
+
+    def best(self) -> Best | None:
+        return next(map(Best, reversed(self._committed("best"))), None)
+
+    def find(self, wanted: int | str | None) -> int:
+        """The weights that a user asks for: by their step, as "best", or else the latest."""
+        steps, best = self.steps(), self.best()
+        if not steps:
+            raise JaxrlError(
+                f"The run in {self._folder.parent} has no checkpoint yet. Let it train further."
+            )
+        known = {} if best is None else {"best": best, str(best): best}
+        known |= {str(step): step for step in steps}  # type: ignore[misc]
+        if wanted is not None and str(wanted) not in known:
+            raise JaxrlError(
+                f"The run in {self._folder.parent} has no weights for the step {excerpt(wanted)}. "
+                f"Choose from: {', '.join(known)}. Raise checkpoint.keep to keep more."
+            )
+        return steps[-1] if wanted is None else known[str(wanted)]
+
+    def checksums(self, step: int) -> bytes:
+        """Differs between any two checkpoints."""
+        return (self._path(step) / "checksums" / "metadata").read_bytes()
+
+    def remove(self, step: int) -> None:
+        if self._path(step).exists():
+            _remove(self._path(step))
 
     def save(self, step: int | None, arrays: Mapping[str, Any], texts: Mapping[str, Any]) -> None:
         """Writes items of arrays and items of JSON. A `step` of None is the base."""
@@ -154,11 +184,11 @@ class Checkpoints:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))
 
     def tidy(self, keep: int) -> None:
-        """Removes all but the last `keep`, and whatever a kill left unfinished."""
+        """Removes all but the last `keep` and the best, and whatever a kill left unfinished."""
         self._folder.mkdir(exist_ok=True)
         kept = {self._path(step).name for step in self.steps()[-keep:]}
         if kept:
-            kept.add(self._path(None).name)
+            kept |= {self._path(None).name, self._path(self.best()).name}
         for path in self._entries():
             if _OURS.fullmatch(path.name) and path.name not in kept:
                 _remove(path)
@@ -208,8 +238,13 @@ class Checkpoints:
                 "move it out of the run folder to go on from the one before."
             ) from error
 
+    def _committed(self, kind: str) -> list[int]:
+        named = ((re.fullmatch(rf"{kind}_(-?\d+)", path.name), path) for path in self._entries())
+        return sorted(int(found[1]) for found, path in named if found and _committed(path))
+
     def _entries(self) -> list[Path]:
         return list(self._folder.iterdir()) if self._folder.is_dir() else []
 
     def _path(self, step: int | None) -> Path:
-        return self._folder / ("base" if step is None else f"step_{step}")
+        kind = "best" if isinstance(step, Best) else "step"
+        return self._folder / ("base" if step is None else f"{kind}_{step}")

@@ -94,14 +94,20 @@ class WeightsAndBiases:
     def __init__(self, folder: Path, project: str, config: Mapping[str, Any]):
         wandb = _optional("wandb", "wandb")
         marker = folder / "wandb_id.txt"
-        self._run = wandb.init(
-            project=project,
-            name=storage.absolute(folder).name,
-            id=marker.read_text() if marker.exists() else None,
-            resume="allow",
-            dir=tempfile.gettempdir() if storage.in_bucket(folder) else folder,
-            config=dict(config),
-        )
+        try:
+            self._run = wandb.init(
+                project=project,
+                name=storage.absolute(folder).name,
+                id=marker.read_text() if marker.exists() else None,
+                resume="allow",
+                dir=tempfile.gettempdir() if storage.in_bucket(folder) else folder,
+                config=dict(config),
+            )
+        except wandb.errors.Error as error:
+            raise JaxrlError(
+                f"Weights & Biases did not start ({str(error).strip()[:300]}). Run `wandb login`, "
+                "set WANDB_MODE=offline, or leave log.wandb empty."
+            ) from error
         marker.write_text(self._run.id)
         # Its own step can only grow, while ours start below 0 and repeat after a kill.
         self._run.define_metric("*", step_metric="step")

@@ -11,7 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.runtime import storage
+from jaxrl.runtime import activity, storage
+
+WAITING_FOR_REWARD = "waiting for the reward"
+_ACTIVITIES = dict(
+    rollout="sampling",
+    reward=WAITING_FOR_REWARD,
+    survey="surveying problems",
+    score="computing log-probabilities",
+    update="updating",
+)
+_CACHE_BYTES = 4 * 2**30
 
 
 def product_dtype(name: str, device: Any = None) -> str:
@@ -48,6 +58,8 @@ def keep_compilations(workdir: Path | None = None) -> None:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             if not os.access(folder, os.W_OK):
                 return
+            with contextlib.suppress(FileNotFoundError):  # Another run is trimming it too.
+                _trim(folder, _CACHE_BYTES)
         elif workdir:
             folder = storage.absolute(workdir) / "compilations"
             # XLA's own caches would go there too, and it cannot write to a bucket.
@@ -57,6 +69,15 @@ def keep_compilations(workdir: Path | None = None) -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         compilation_cache.reset_cache()
+
+
+def _trim(folder: Path, most: int) -> None:
+    """Removes the programs that have gone unused the longest, until the rest take `most` bytes."""
+    entries = [(path.stat(), path) for path in folder.glob("*-cache")]
+    total = 0
+    for status, path in sorted(entries, key=lambda e: -max(e[0].st_atime, e[0].st_mtime)):
+        if (total := total + status.st_size) > most:
+            path.unlink(missing_ok=True)
 
 
 def peak_rss_gib() -> float:
@@ -92,7 +113,8 @@ class Meter:
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
-        yield
+        with activity.doing(_ACTIVITIES.get(name, name)):
+            yield
         self._phases[name] = self._phases.get(name, 0.0) + time.perf_counter() - started
 
     def read(self) -> dict[str, float]:

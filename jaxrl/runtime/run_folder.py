@@ -15,9 +15,14 @@ from jaxrl.errors import JaxrlError
 from jaxrl.runtime import buckets, storage
 from jaxrl.runtime.checkpoints import Checkpoints
 from jaxrl.runtime.storage import write_whole
+from jaxrl.runtime.stored_configs import upgraded
 
 FORMAT_VERSION = 1
 LOGS = ("metrics", "samples", "timings")
+_OURS = (
+    *("run.json", "config.json", *(f"{log}.jsonl" for log in LOGS), "report.html", "checkpoints"),
+    *("model", "models", "replies", "compilations", "profile", "tensorboard", "wandb_id.txt"),
+)
 
 
 def to_json(line: Mapping[str, Any]) -> str:
@@ -33,7 +38,7 @@ def to_json(line: Mapping[str, Any]) -> str:
 def _locked(lock: Path) -> Iterator[None]:
     """Raises BlockingIOError if another process holds it."""
     lock.parent.mkdir(parents=True, exist_ok=True)
-    with lock.open("w") as file:
+    with lock.open("a") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except PermissionError as error:
@@ -51,7 +56,12 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return storage.is_file(self.path / "run.json")
+        """Other tools write a run.json too."""
+        try:
+            marker = json.loads((self.path / "run.json").read_bytes())
+        except (OSError, ValueError):
+            return False
+        return isinstance(marker, dict) and marker.keys() >= {"format_version", "fingerprints"}
 
     @property
     def started(self) -> bool:
@@ -70,14 +80,7 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Keeps other runs out, until the block or the process ends."""
-        ours = (
-            "config.json",
-            *(f"{log}.jsonl" for log in LOGS),
-            "checkpoints",
-            "model",
-            "report.html",
-        )
-        if not self.exists and (found := [name for name in ours if (self.path / name).exists()]):
+        if not self.exists and (found := [name for name in _OURS if (self.path / name).exists()]):
             raise JaxrlError(
                 f"{self.path} is not a jaxrl run, but has {found[0]}, which a run would overwrite. "
                 "Choose another --workdir."
@@ -93,13 +96,20 @@ class RunFolder:
                 ) from None
             yield
 
-    def describe(self, config: Mapping[str, Any], fingerprints: Mapping[str, str]) -> None:
+    def describe(
+        self, config: Mapping[str, Any], fingerprints: Mapping[str, str], commit: str = ""
+    ) -> None:
+        """`commit` is that of a model from the hub. One that is recorded already stays."""
         marker = {"format_version": FORMAT_VERSION, "fingerprints": fingerprints}
+        if commit := commit or (self._json("run.json").get("model_commit") if self.started else ""):
+            marker["model_commit"] = commit
         write_whole(self.path / "run.json", json.dumps(marker, indent=2) + "\n")
         write_whole(self.path / "config.json", json.dumps(config, indent=2) + "\n")
 
     def fingerprints(self) -> dict[str, str]:
         marker = self._json("run.json")
+        if not self.exists:
+            raise JaxrlError(f"{self.path} is another tool's folder. Give the --workdir of a run.")
         if marker.get("format_version") != FORMAT_VERSION:
             raise JaxrlError(
                 f"The run in {self.path} has format version {marker.get('format_version')}, and "
@@ -109,7 +119,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         self.fingerprints()
-        return self._json("config.json")
+        return upgraded(self._json("config.json"))
 
     def append(self, log: str, lines: Sequence[Mapping[str, Any]]) -> None:
         storage.append(self._log(log), "".join(to_json(line) + "\n" for line in lines))
@@ -126,22 +136,30 @@ class RunFolder:
             storage.sync(self._log(log))
         return {log: storage.size(self._log(log)) for log in LOGS}
 
-    def rewind_logs(self, sizes: Mapping[str, int]) -> None:
-        """Drops what was logged after a checkpoint, since those steps will be run again."""
+    def rewind_logs(self, sizes: Mapping[str, int]) -> list[str]:
+        """Drops what was logged after a checkpoint, since those steps will be run again.
+
+        Returns the files that have lost lines from before it.
+        """
+        short = [log for log in LOGS if storage.size(self._log(log)) < sizes.get(log, 0)]
         for log in LOGS:
-            if storage.size(self._log(log)) < sizes.get(log, 0):
-                raise JaxrlError(
-                    f"{self._log(log)} is shorter than when the last checkpoint was saved. "
-                    "Put the whole file back."
-                )
-            storage.truncate(self._log(log), sizes.get(log, 0))
+            path, size = self._log(log), sizes.get(log, 0)
+            if log in short:
+                size = path.read_bytes().rfind(b"\n") + 1 if path.exists() else 0
+            storage.truncate(path, size)
+        if {"samples", "timings"} & set(short):
+            # The two are read side by side, a line of each.
+            write_whole(self._log("timings"), "{}\n" * len(self.read("samples")))
+        return [self._log(log).name for log in short]
 
     def _log(self, log: str) -> Path:
         return self.path / f"{log}.jsonl"
 
     def _json(self, name: str) -> dict[str, Any]:
         try:
-            return json.loads((self.path / name).read_bytes())
+            if not isinstance(content := json.loads((self.path / name).read_bytes()), dict):
+                raise ValueError(f"{name} is another tool's")
+            return content
         except (OSError, ValueError) as error:
             raise JaxrlError(
                 f"{self.path} holds no readable run ({error}). Give the --workdir of a run."

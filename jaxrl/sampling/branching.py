@@ -19,7 +19,6 @@ from jaxrl.sampling.decode import Decoding, Drawn, Feed
 from jaxrl.sampling.engine import Weights
 from jaxrl.sampling.sampler import Sampler
 from jaxrl.sampling.scheduler import Scheduler, _Row
-from jaxrl.sampling.turns import Turns
 
 # Each node has a page of its own, so pages are as small as the kernel allows.
 _CPU_PAGE = 16
@@ -57,7 +56,7 @@ class Branching(Scheduler):
         geometry = dataclasses.replace(
             geometry, slots=slots, tail_slots=slots, prompts=min(geometry.prompts, slots)
         )
-        turns, groups = Turns(sampler.tokenizer, decoding, sampler.mesh), [[r] for r in self.roots]
+        turns, groups = sampler.turns(decoding), [[r] for r in self.roots]
         with jax.set_mesh(sampler.mesh):
             limits = dict.fromkeys(self.roots, 0)
             super().__init__(sampler.network, weights, turns, geometry, groups, limits, 1)

@@ -1,5 +1,6 @@
 """The sampler: from weights and prompts to completions."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -55,6 +56,7 @@ class Sampler:
         gather: Whether each shard of rows has a whole copy of the weights.
         guides: The weights of the networks that `steering` names.
         cached: How many rows at full length one shard's memory has room for, if that is known.
+        drawn: Tokens so far, by tokenizer, which tells another model's from the policy's.
     """
 
     network: Transformer
@@ -66,6 +68,14 @@ class Sampler:
     steering: Steering | None = None
     guides: Sequence[Params] = ()
     cached: int = sys.maxsize
+    drawn: collections.Counter[Tokenizer] = dataclasses.field(
+        default_factory=collections.Counter, compare=False
+    )
+
+    @property
+    def sampled(self) -> int:
+        """How many tokens this model has drawn so far, here or in any copy of this sampler."""
+        return self.drawn[self.tokenizer]
 
     def generate(
         self,
@@ -132,7 +142,7 @@ class Sampler:
         Of those, it leaves the rows that wait for a reply, the last `carry` of the rest and, if
         `segment` is above 0, any that has grown by that many tokens.
         """
-        groups, turns = [*due, *ahead], Turns(self.tokenizer, decoding, self.mesh)
+        groups, turns = [*due, *ahead], self.turns(decoding)
         limits = {r: len(r.ids) + segment for rows in ahead for r in rows if segment}
         rows = [row for group in groups for row in group]
         with jax.set_mesh(self.mesh):
@@ -149,6 +159,9 @@ class Sampler:
                 self.network, weights, turns, geometry, groups, limits, self.paused
             )
             scheduler.run([row for group in due for row in group], carry)
+
+    def turns(self, decoding: Decoding) -> Turns:
+        return Turns(self.tokenizer, decoding, self.mesh, self.drawn)
 
     def geometry(
         self, decoding: Decoding, groups: int, group: int, prompt: int, carried: int, looking: bool
@@ -168,4 +181,4 @@ class Sampler:
 
     def settle(self, decoding: Decoding, groups: Sequence[Group]) -> None:
         """Waits for every reply that is on its way."""
-        Turns(self.tokenizer, decoding, self.mesh).settle([row for rows in groups for row in rows])
+        self.turns(decoding).settle([row for rows in groups for row in rows])

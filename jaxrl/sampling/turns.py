@@ -1,6 +1,7 @@
 """Where each turn of a row ends, and how a reply enters its context."""
 
 import bisect
+import collections
 import concurrent.futures
 import dataclasses
 from collections.abc import Sequence
@@ -21,11 +22,15 @@ _ALONE_SECONDS = 0.5
 
 @dataclasses.dataclass(frozen=True)
 class Turns:
-    """Ends turns, and adds replies when they arrive. Every host comes to the same result."""
+    """Ends turns, and adds replies when they arrive. Every host comes to the same result.
+
+    It counts the sampled tokens in `drawn`, under its tokenizer.
+    """
 
     tokenizer: Tokenizer
     decoding: Decoding
     mesh: Mesh
+    drawn: collections.Counter[Tokenizer] = dataclasses.field(default_factory=collections.Counter)
 
     def budget(self, row: Completion) -> int:
         return min(row.limit or self.decoding.max_new_tokens, self.decoding.max_new_tokens)
@@ -34,6 +39,7 @@ class Turns:
         """Adds sampled tokens, and ends the turn if they do."""
         if most := row.pacing.turn_tokens:
             ids = ids[: most - len(row.logp)]
+        before = len(row.ids)
         row.ids += ids
         row.logp += logp[: len(ids)]
         row.versions += [version] * len(ids)
@@ -41,6 +47,7 @@ class Turns:
         if count := self._stop_string_at(row.ids[start:], len(ids)):
             # Keeps the whole token that completes the string.
             del row.ids[start + count :], row.logp[count:], row.versions[count:]
+        self.drawn[self.tokenizer] += len(row.ids) - before
         at_stop_id, cut = row.ids[-1] in self.decoding.stop_ids, len(row.logp) == most
         if not (count or at_stop_id or cut or len(row.ids) >= self.budget(row)):
             return

@@ -51,7 +51,7 @@ def own_run(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     base["model"]["extras"], base["eval"]["probes"] = fresh["model"]["extras"], {}
     base["eval"]["every"] = 0
     base["log"] = fresh["log"] | {"progress": config.log.progress}
-    base["learner"]["micro_tokens"] = config.learner.micro_tokens
+    base["learner"] |= {key: config.learner[key] for key in ("micro_tokens", "per_layer")}
     base["rollout"] |= {key: config.rollout[key] for key in ("prompts", "max_new_tokens")}
     base["rollout"]["group"] = max(config.rollout.group, 2)
     if any(grader.uses_models for grader in within(Grader(pieces.build(base["reward"], REWARDS)))):

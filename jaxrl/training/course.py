@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.pieces import Notes
 from jaxrl.rollouts.agents.prefaces import prefaced
+from jaxrl.runtime import activity
 from jaxrl.surveys import Survey, probed
 from jaxrl.training import summaries
 from jaxrl.training.experiment import Experiment, answer_greedily
@@ -50,6 +51,7 @@ class Course:
         pipeline = Pipeline(self._experiment, stage, span, self._seed, self._survey, stored)
         self.index, self.pipeline = index, pipeline
 
+    @activity.doing("opening a stage")
     def open(self, index: int, state: TrainState, step: int) -> tuple[TrainState, dict[str, Any]]:
         """Begins a stage, on the problems that its subsets keep. Also returns what that cost."""
         stage, started = self._experiment.stages[index], time.perf_counter()
@@ -76,6 +78,7 @@ class Course:
         seconds = {"seconds/subset": time.perf_counter() - started}
         return stage.restarted(state), line | spent | seconds
 
+    @activity.doing("evaluating")
     def evaluate(self, state: TrainState, step: int) -> dict[str, float]:
         """Greedy accuracy and the probes, within the limits at the config's top level."""
         experiment = self._experiment

@@ -79,7 +79,9 @@ def stage_defaults() -> dict[str, Any]:
             optimizer=dict(name="adamw", learning_rate=1e-5, weight_decay=0.0),
             warmup=0,
         ),
-        learner=dict(epochs=1, minibatches=1, micro_tokens=0, remat=False, depth=1.0),
+        learner=dict(
+            epochs=1, minibatches=1, micro_tokens=0, remat=False, depth=1.0, per_layer=True
+        ),
     )
 
 

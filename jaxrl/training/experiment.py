@@ -27,9 +27,10 @@ from jaxrl.rollouts import ROLLOUTS
 from jaxrl.rollouts.episodes import Actor
 from jaxrl.rollouts.pool import Admission
 from jaxrl.rollouts.turns.world import World
-from jaxrl.runtime import chips, hosts
+from jaxrl.runtime import activity, chips, hosts
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.monitors import say
+from jaxrl.runtime.process import WAITING_FOR_REWARD
 from jaxrl.surveys import PROBES
 from jaxrl.tasks.layouts import load_problems
 from jaxrl.training import grading, problems
@@ -101,7 +102,8 @@ class Experiment:
         if not self.grader.collective:
             # A run that only learns from labels grades nothing, and so needs no answers.
             if config.eval.generate or not all(map(is_offline, configs)):
-                hosts.on_leader(rig.mesh, self._try_reward)
+                with activity.doing(WAITING_FOR_REWARD):
+                    hosts.on_leader(rig.mesh, self._try_reward)
         elif any(stage.overlap.staleness for stage in configs):
             raise JaxrlError(
                 "A reward that runs a model here, or looks beyond one group, needs "
@@ -150,8 +152,13 @@ class Experiment:
         )
 
     def note(self, message: str) -> None:
-        if self.config.log.progress and hosts.leads():
+        """Something that the user should know, whatever `log.progress` is."""
+        if hosts.leads():
             say(message)
+
+    def inform(self, message: str) -> None:
+        if self.config.log.progress:
+            self.note(message)
 
     def describe(self) -> str:
         network = self.rig.network
@@ -192,7 +199,7 @@ class Experiment:
     def load_models(self) -> None:
         """Reads the other models' weights, and first trains those that are runs of their own."""
         for name, model in self.models.items():
-            self.note(f"Preparing models.{name}.")
+            self.inform(f"Preparing models.{name}.")
             jax.block_until_ready(model.params)
 
     def evaluates_at(self, step: int) -> bool:

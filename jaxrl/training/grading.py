@@ -17,7 +17,8 @@ from jaxrl.rewards import REWARDS
 from jaxrl.rewards.grader import Grader
 from jaxrl.rewards.panel import SETTINGS, Component, Panel
 from jaxrl.rewards.routes import within
-from jaxrl.runtime import hosts, stopping
+from jaxrl.runtime import activity, hosts, stopping
+from jaxrl.runtime.process import WAITING_FOR_REWARD
 from jaxrl.training.schema import plain
 
 # The policy, and the stand-ins for an encoder and for a process reward model.
@@ -53,7 +54,8 @@ def grade(
 ) -> None:
     """Those that have their verdict already are left as they are."""
     waiting = [episode for episode in episodes if not episode.graded]
-    share_verdicts(mesh, waiting, lambda: grade_own(grader, waiting, step, evaluating))
+    with activity.doing(WAITING_FOR_REWARD):
+        share_verdicts(mesh, waiting, lambda: grade_own(grader, waiting, step, evaluating))
     for episode in waiting:
         episode.graded = True
 

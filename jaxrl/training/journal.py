@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.errors import JaxrlError, excerpt
-from jaxrl.runtime import buckets, hosts
+from jaxrl.runtime import activity, buckets, hosts
+from jaxrl.runtime.checkpoints import Best
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.training.budgets import seconds_of, tokens_of
 from jaxrl.training.experiment import Experiment
+from jaxrl.training.fingerprints import inputs_of
 from jaxrl.training.schema import flatten, resolve, storable
 from jaxrl.training.stage import Stage
 from jaxrl.training.state import TrainState
@@ -58,13 +60,17 @@ class Journal:
             has not been recorded.
     """
 
-    def __init__(self, experiment: Experiment, folder: RunFolder | None):
-        self._experiment, self._folder = experiment, folder
+    def __init__(
+        self, experiment: Experiment, folder: RunFolder | None, accept_changes: bool = False
+    ):
+        self._experiment, self._folder, self._accept_changes = experiment, folder, accept_changes
+        self._best: list[float] = []
         self._on_leader = functools.partial(hosts.on_leader, experiment.rig.mesh)
         self._saved: int | None = None
         self.ended = False
         self.unevaluated: dict[str, Any] | None = None
         self._tokens, self._seconds = 0, 0.0
+        self._spent_before = 0, 0.0
         # Given a folder, only the last, so that a long run's memory does not grow.
         self._lines: collections.deque[str] = collections.deque(maxlen=1 if folder else None)
 
@@ -92,9 +98,19 @@ class Journal:
             return None
         notes = folder.checkpoints.notes(step)
         line = json.loads(notes["line"])
-        self._on_leader(lambda: folder.rewind_logs(notes["log_sizes"]))
-        earlier = self.metrics()
-        self._tokens, self._seconds = sum(map(tokens_of, earlier)), sum(map(seconds_of, earlier))
+        if short := self._on_leader(lambda: folder.rewind_logs(notes["log_sizes"])):
+            experiment.note(
+                f"Warning: {' and '.join(short)} lost lines since step {step} was saved. The run "
+                "goes on without them."
+            )
+        if "spent" in notes:
+            self._tokens, self._seconds = notes["spent"]
+        else:  # Release 0.1.0 kept them only in the log.
+            earlier = self.metrics()
+            self._tokens = sum(map(tokens_of, earlier))
+            self._seconds = sum(map(seconds_of, earlier))
+        if (best := self._on_leader(folder.checkpoints.best)) is not None:
+            self._best = folder.checkpoints.notes(Best(best))["score"]
         self.ended = self.ends_with(line)
         if not self.ended and not experiment.evaluates_at(step):
             # A run that is extended becomes the very run that was this long from the start.
@@ -107,6 +123,7 @@ class Journal:
 
     def record(self, line: Mapping[str, Any], samples: list[dict[str, Any]]) -> None:
         self._lines.append(to_json(line))
+        self._spent_before = self._tokens, self._seconds
         self._tokens += tokens_of(line)
         self._seconds += seconds_of(line)
         if self._folder is not None and hosts.leads():
@@ -130,11 +147,34 @@ class Journal:
             checkpoints.save(None, {"params": state.frozen}, {})
         sizes = self._on_leader(folder.sync_logs)
         sizes["metrics"] -= len(line) + 1
-        notes = {"line": line, "log_sizes": sizes}
+        notes = {"line": line, "log_sizes": sizes, "spent": self._spent_before}
         arrays = {"params": state.params, "state": state._replace(params={}, frozen={})}
-        checkpoints.save(step, arrays, {"notes": notes, "rollouts": rollouts()})
+        with activity.doing("saving"):
+            checkpoints.save(step, arrays, {"notes": notes, "rollouts": rollouts()})
         self._saved = step
         self._on_leader(tidy)
+
+    def keep_if_best(self, state: TrainState) -> None:
+        """Saves the weights that the last recorded line scored, if none has scored higher."""
+        if (folder := self._folder) is None or not self._experiment.config.checkpoint.every:
+            return
+        line = json.loads(self._lines[-1]) if self._lines else {}
+        score = [line.get(key) for key in ("eval/accuracy", "eval/reward")]
+        if None in score or score <= self._best:  # type: ignore[operator]
+            return
+        checkpoints, step = folder.checkpoints, Best(line["step"])
+        old = self._on_leader(checkpoints.best)
+        # A run that was killed may have left this step's, whole or not.
+        self._on_leader(lambda: checkpoints.remove(step))
+        with activity.doing("saving"):
+            checkpoints.save(step, {"params": state.params}, {"notes": {"score": score}})
+        if old not in (None, step):
+            self._on_leader(lambda: checkpoints.remove(Best(old)))
+        self._best = score  # type: ignore[assignment]
+
+    @property
+    def best_kept(self) -> bool:
+        return bool(self._best)
 
     def restore(self, step: int, stage: Stage) -> tuple[Stage, TrainState, dict[str, Any]]:
         """The stage on the problems that it had, the state, and the rollouts on their way."""
@@ -150,9 +190,12 @@ class Journal:
 
     def _prepare(self, folder: RunFolder) -> int | None:
         experiment = self._experiment
+        config = experiment.config
+        commits = {f"models.{name}.path": m.folder.commit for name, m in experiment.models.items()}
+        inputs = inputs_of(config) | {key: commit for key, commit in commits.items() if commit}
         if folder.started:
-            self._refuse_other_run(folder)
-        folder.describe(storable(experiment.config), experiment.fingerprints)
+            self._refuse_other_run(folder, inputs)
+        folder.describe(storable(config), experiment.fingerprints | inputs, experiment.model.commit)
         if steps := folder.checkpoints.steps():
             return steps[-1]
         experiment.model.copy_description(folder.model)
@@ -161,14 +204,43 @@ class Journal:
         folder.rewind_logs({})
         return None
 
-    def _refuse_other_run(self, folder: RunFolder) -> None:
-        experiment = self._experiment
-        overshot = any(step >= experiment.spans[-1].stop for step in folder.checkpoints.steps())
-        if experiment.fixed_length or overshot:
+    def _refuse_other_run(self, folder: RunFolder, inputs: dict[str, str]) -> None:
+        experiment, steps = self._experiment, folder.checkpoints.steps()
+        if experiment.fixed_length or any(step >= experiment.spans[-1].stop for step in steps):
             refuse_changes(folder, experiment.config, also=("steps",))
-        for key, known in folder.fingerprints().items():
-            if experiment.fingerprints[key] != known:
+        if not steps:
+            self._refuse_to_wipe(folder)
+        known = folder.fingerprints()
+        for key, now in experiment.fingerprints.items():
+            if known.get(key, now) != now:
                 raise JaxrlError(
                     f"The problems from {key} are not those that the run in {folder.path} began "
                     "with. Restore that data, or use a new --workdir."
                 )
+        # With no checkpoint, the run begins again, and nothing of the old ones' work remains.
+        edited = [key for key, now in inputs.items() if steps and known.get(key, now) != now]
+        edited = [key.removesuffix(".name") for key in edited]
+        if edited and not self._accept_changes:
+            raise JaxrlError(
+                f"The code or the files of {', '.join(edited)} have changed since the run in "
+                f"{folder.path} began. Restore them, use a new --workdir, or go on with the "
+                f"change: jaxrl train --workdir={folder.path} --accept-changes (in Python, "
+                "accept_changes=True)."
+            )
+        if edited:
+            experiment.note(
+                f"Warning: {', '.join(edited)} changed after step {steps[-1]}. Figures from before "
+                "and after it may not be comparable."
+            )
+
+    def _refuse_to_wipe(self, folder: RunFolder) -> None:
+        """A run that was killed before its first save may begin again. No other may."""
+        *earlier, last = [line["step"] for line in folder.read("metrics")] or [None]
+        every, end = folder.config()["checkpoint"]["every"], self._experiment.spans[-1].stop - 1
+        passed = every and any(step % every == 0 for step in earlier)
+        if passed or (earlier and last == end) or (folder.path / "report.html").exists():
+            raise JaxrlError(
+                f"The run in {folder.path} has logs up to step {last}, but its checkpoints are "
+                "gone, and beginning again would overwrite the logs. Put checkpoints/ back, or use "
+                "a new --workdir."
+            )

@@ -127,8 +127,8 @@ class Learner:
         wait()
         return self.apply(trained, gradient, learning_rate), line, True
 
-    def fresh_optimizer(self, params: Params) -> Any:
-        return _fresh_optimizer(self, params)
+    def fresh_optimizer(self, params: Params, learning_rate: float) -> Any:
+        return _fresh_optimizer(self, learning_rate, params)
 
     def apply(self, trained: Trained, gradient: Params, learning_rate: float) -> Trained:
         params, optimizer, finite = _apply(self, *trained, gradient, learning_rate)
@@ -204,9 +204,9 @@ def _zeros(mesh: Mesh, params: Params) -> Params:
     return placed(mesh, jax.tree.map(jnp.zeros_like, params))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _fresh_optimizer(learner: Learner, params: Params) -> Any:
-    return placed(learner.mesh, learner.optimizer(0.0).init(params))
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _fresh_optimizer(learner: Learner, learning_rate: float, params: Params) -> Any:
+    return placed(learner.mesh, learner.optimizer(learning_rate).init(params))
 
 
 _norm = jax.jit(optax.tree.norm)

@@ -8,13 +8,14 @@ import jax
 
 from jaxrl.episode import Episode
 from jaxrl.errors import JaxrlError
-from jaxrl.runtime import hosts, monitors, stopping, storage
+from jaxrl.runtime import activity, hosts, monitors, stopping, storage
 from jaxrl.runtime.monitors import Monitor
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.training import summaries
 from jaxrl.training.budgets import tokens_of
 from jaxrl.training.course import Course
 from jaxrl.training.experiment import Experiment
+from jaxrl.training.health import Health
 from jaxrl.training.journal import Journal
 from jaxrl.training.pipeline import Pipeline
 from jaxrl.training.schema import storable
@@ -29,25 +30,30 @@ def run_loop(
     folder: RunFolder | None,
     watchers: Sequence[Monitor] = (),
     until: int | None = None,
+    accept_changes: bool = False,
 ) -> tuple[TrainState, list[dict[str, Any]]]:
     """Trains from the folder's latest checkpoint to the end, or to the step `until`."""
     config, spans = experiment.config, experiment.spans
-    first, journal, mesh = min(spans[0].start, 0), Journal(experiment, folder), experiment.rig.mesh
+    first, mesh = min(spans[0].start, 0), experiment.rig.mesh
+    journal = Journal(experiment, folder, accept_changes)
+    advantages = {stage.name: stage.config.advantage.name != "none" for stage in experiment.stages}
+    watchers = [*watchers, health := Health(advantages, experiment.note)]
     with contextlib.ExitStack() as stack:
         stack.enter_context(jax.set_mesh(mesh))
         if (done := journal.open()) is not None:
             first = done + 1
-            experiment.note(f"Resuming after step {done}.")
+            experiment.inform(f"Resuming after step {done}.")
         experiment.load_models()
         for monitor in _monitors(experiment, folder, first):
             watchers = [*watchers, stack.enter_context(contextlib.closing(monitor))]
         course = stack.enter_context(contextlib.closing(Course(experiment)))
-        if done is None:
-            state = course.initial_state()
-        else:
-            index = _stage_at(spans, done)
-            stage, state, stored = journal.restore(done, experiment.stages[index])
-            course.enter(index, stage, stored)
+        with activity.doing("loading weights"):
+            if done is None:
+                state = course.initial_state()
+            else:
+                index = _stage_at(spans, done)
+                stage, state, stored = journal.restore(done, experiment.stages[index])
+                course.enter(index, stage, stored)
         stack.enter_context(stopping.deferred_signals())
 
         def record(line: dict[str, Any], episodes: list[Episode]) -> None:
@@ -60,6 +66,7 @@ def run_loop(
             if line := journal.unevaluated:
                 with stopping.interruptible():
                     record(line | course.evaluate(state, line["step"]), [])
+            journal.keep_if_best(state)
             while not ended:
                 line = {"step": step}
                 episodes: list[Episode] = []
@@ -90,6 +97,8 @@ def run_loop(
                 stop = max(hosts.gathered(mesh, stopping.received()))
                 if stop or ended or (every and step % every == 0):
                     journal.save(state, course.pipeline.stored)
+                if ended or not stop:  # Time may be short, and resuming does it.
+                    journal.keep_if_best(state)
                 step += 1
                 if stop and (not ended or step - 1 == until):
                     raise stopping.Stopped(stop)
@@ -98,7 +107,9 @@ def run_loop(
             if hosts.leads():
                 monitors.say(f"Stopped before step {step}.{resume}")
             raise stopping.exit_for(stopped.number) from None
-        return state, journal.metrics()
+        history = journal.metrics()
+        health.conclude(history, journal.best_kept)
+        return state, history
 
 
 def _stage_at(spans: Sequence[range], step: int) -> int:

@@ -1,11 +1,29 @@
 """Optimizers, clipping and learning-rate schedules: any of optax's by name, and three more."""
 
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
+
+from jaxrl.errors import JaxrlError
+
+# These treat every number alike, so they take the stacked layers whole, which compiles faster.
+_BLIND_TO_STACKS = {
+    *(optax.adam, optax.adamw, optax.sgd, optax.lion, optax.rmsprop),
+    *(optax.identity, optax.clip, optax.clip_by_global_norm),
+}
+_UNUSABLE = {
+    "noisy_sgd": "a checkpoint cannot hold its random key",
+    "dpsgd": "it needs the gradient of each example",
+    **dict.fromkeys(
+        ("schedule_free", "schedule_free_adamw", "schedule_free_sgd"),
+        "the weights that it trains are not those to evaluate and export",
+    ),
+}
 
 
 def constant(learning_rate: float, *, warmup: int = 0) -> optax.Schedule:
@@ -34,8 +52,53 @@ def _after_warmup(learning_rate: float, warmup: int, decay: optax.Schedule) -> o
     return lambda step: rising(step) * decay(jnp.maximum(step - warmup, 0))
 
 
-def clipped(rate: Any, clip: Callable[..., Any], rule: Callable[..., Any]) -> Any:
-    return optax.named_chain(("clip", clip()), ("rule", rule(learning_rate=rate)))
+def clipped(
+    rate: Any, clip: Callable[..., Any], rule: Callable[..., Any], per_layer: bool = True
+) -> Any:
+    """With `per_layer`, both see each layer's parameters as arrays of their own."""
+
+    def made(factory: Any, **settings: Any) -> optax.GradientTransformation:
+        # A setting that is a function, such as a mask, may look at the arrays' shapes.
+        plain = factory.func in _BLIND_TO_STACKS and not any(
+            map(callable, factory.keywords.values())
+        )
+        return factory(**settings) if plain or not per_layer else _by_layer(factory(**settings))
+
+    return optax.named_chain(("clip", made(clip)), ("rule", made(rule, learning_rate=rate)))
+
+
+def _by_layer(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        updates, state = inner.update(unstacked(updates), state, unstacked(params))
+        return _stacked(updates), state
+
+    return optax.GradientTransformation(lambda params: inner.init(unstacked(params)), update)
+
+
+def unstacked(tree: Any) -> Any:
+    """Parameters, with each entry "layers" as a list of the layers'."""
+
+    def split(layers: Any) -> list[Any]:
+        count = len(jax.tree.leaves(layers)[0])
+        return [jax.tree.map(operator.itemgetter(layer), layers) for layer in range(count)]
+
+    return _on_layers(split, tree)
+
+
+def _stacked(tree: Any) -> Any:
+    return _on_layers(lambda layers: jax.tree.map(lambda *xs: jnp.stack(xs), *layers), tree)
+
+
+def _on_layers(change: Callable[[Any], Any], tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    return {k: change(x) if k == "layers" else _on_layers(change, x) for k, x in tree.items()}
+
+
+def require_usable(name: Any, key: str) -> None:
+    """Refuses an optimizer that would run here, and not do what it does in optax."""
+    if isinstance(name, str) and (reason := _UNUSABLE.get(name)):
+        raise JaxrlError(f"{key}={name} cannot be used: {reason}. Choose another, such as adamw.")
 
 
 def _functions(module: Any) -> dict[str, Callable[..., Any]]:
@@ -45,7 +108,8 @@ def _functions(module: Any) -> dict[str, Callable[..., Any]]:
 OPTIMIZERS = {
     name: function
     for name, function in (_functions(optax.contrib) | _functions(optax)).items()
-    if "learning_rate" in inspect.signature(function).parameters and not name.startswith("scale")
+    if "learning_rate" in inspect.signature(function).parameters
+    and not name.startswith(("scale", "_"))
 }
 CLIPS = {"none": optax.identity} | {n: f for n, f in _functions(optax).items() if "clip" in n}
 SCHEDULES = {"constant": constant, "cosine": cosine, "linear": linear} | {

@@ -31,6 +31,7 @@ from jaxrl.training.stage import Stage
 from jaxrl.training.state import TrainState
 
 Future = concurrent.futures.Future[Any]
+_MOST_SOURCES_LOGGED = 64
 
 
 @jax.jit
@@ -117,7 +118,7 @@ class Pipeline:
             found = self._sampled_now(state, step, attempt, count, meter)
         else:
             found = self._sampled_ahead(state, step, meter)
-        meter.tokens += sum(episode.sampled for episode in found.episodes)
+            meter.tokens += sum(episode.sampled for episode in found.episodes)
         tools = self.experiment.tools
         tokens, turns = self.stage.limits(step - self.span.start, tools.turns if tools else 0)
         found.line.update({"limit/tokens": tokens} | ({"limit/turns": turns} if tools else {}))
@@ -141,8 +142,12 @@ class Pipeline:
     ) -> Round:
         prompts, chances, key, curriculum = self._draw(state, step, attempt, count, meter)
         actor = self._actor(state, step)
+        before = actor.sampler.sampled
         with meter.phase("rollout"):
             episodes = self.stage.rollout(actor, prompts, key)
+        # A rollout may return less than it sampled, or sample by means of its own.
+        returned = sum(episode.sampled for episode in episodes)
+        meter.tokens += max(actor.sampler.sampled - before, returned)
         with meter.phase("reward"):
             if not self.stage.offline:
                 actor.grade(episodes)
@@ -249,8 +254,10 @@ class Pipeline:
         if copies is not None:
             allotted = zip(prompts, copies.tolist(), strict=True)
             prompts = [dataclasses.replace(prompt, copies=n) for prompt, n in allotted if n]
-        keys = (f"curriculum/prob/{source}" for source in assessor.pool.sources)
-        return prompts, dict(zip(keys, chances.tolist(), strict=True)), token_key, curriculum
+        sources = assessor.pool.sources
+        likeliest = np.sort(np.argsort(-chances, kind="stable")[:_MOST_SOURCES_LOGGED])
+        logged = {f"curriculum/prob/{sources[n]}": float(chances[n]) for n in likeliest}
+        return prompts, logged, token_key, curriculum
 
     def _probed(self, state: TrainState, step: int, key: jax.Array, meter: Meter) -> Any:
         """The curriculum's state, once it has heard any measurements that it asks for."""

@@ -39,7 +39,9 @@ _MOST_SLOTS = {"cpu": 64, "gpu": 256, "tpu": 256}
 def lora_of(config: ConfigDict) -> Lora | None:
     if config.lora.path:
         return adapters.read_config(Path(config.lora.path))[0]
-    rank, targets = config.lora.rank, tuple(sorted(set(config.lora.targets)))
+    paths = {f"{block}.{name}": name for name, block in adapters.TARGETS.items()}
+    targets = tuple(sorted({paths.get(name, name) for name in config.lora.targets}))
+    rank = config.lora.rank
     return Lora(rank, config.lora.alpha or 2.0 * rank, targets) if rank else None
 
 

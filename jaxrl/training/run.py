@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,20 +16,22 @@ from jaxrl.errors import JaxrlError
 from jaxrl.inference import Model
 from jaxrl.models.folder import ModelFolder
 from jaxrl.models.lora import saved_lora
-from jaxrl.runtime import cluster, hosts, storage
+from jaxrl.runtime import activity, cluster, hosts, storage
 from jaxrl.runtime.checkpoints import DISK_FAULTS
 from jaxrl.runtime.chips import out_of_memory
 from jaxrl.runtime.mesh import make_mesh
-from jaxrl.runtime.monitors import Monitor
-from jaxrl.runtime.process import keep_compilations
+from jaxrl.runtime.monitors import Monitor, say
+from jaxrl.runtime.process import WAITING_FOR_REWARD, keep_compilations
 from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.runtime.stored_configs import as_begun
 from jaxrl.sampling.remote import sampling_hosts
 from jaxrl.training.companions import open_advisers, open_companions, open_model
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.journal import refuse_changes
 from jaxrl.training.loop import run_loop
+from jaxrl.training.optimizers import require_usable
 from jaxrl.training.rig import lora_of
-from jaxrl.training.schema import flatten, resolve, storable
+from jaxrl.training.schema import flatten, plain, resolve, stage_configs, storable
 from jaxrl.training.state import TrainState
 
 
@@ -59,6 +62,7 @@ def execute(
     workdir: str | os.PathLike[str] | None,
     watchers: Sequence[Monitor] = (),
     until: int | None = None,
+    accept_changes: bool = False,
 ) -> Run:
     config = resolve(config)
     folder = None if workdir is None else RunFolder(workdir)
@@ -70,34 +74,58 @@ def execute(
     ):
         mesh = make_mesh(devices=hosts.devices())
         hosts.agree(mesh, flatten(storable(config)) | {"jaxrl": __version__}, "config")
-        resumed = folder and hosts.on_leader(mesh, lambda: _claim(stack, folder, config))
+        stack.enter_context(activity.reported(functools.partial(_say_busy, config.log.progress)))
+        resumed = False
         if folder:
+            stored = hosts.on_leader(mesh, lambda: _claim(stack, folder))
+            config = resolve(as_begun(plain(config), stored))
+            resumed = hosts.on_leader(mesh, lambda: _resumable(folder, config))
             cluster.require_shared(mesh, folder.path)
         keep_compilations(folder.path if folder else None)
         if not stack.enter_context(sampling_hosts(config.sampler.devices)):
             return Run(config, [], None, None, folder.path if folder else None)  # type: ignore[arg-type]
-        with tempfile.TemporaryDirectory() as scratch:
+        if not resumed:
+            _require_optimizers(config)
+        with tempfile.TemporaryDirectory() as scratch, activity.doing("preparing the run"):
             # A checkpointed run needs nothing more from where its model came from.
             if folder and resumed:
                 described = folder.local_model()
                 model, lora = ModelFolder(described), saved_lora(described)
             else:
                 model, lora = open_model(config, Path(scratch)), lora_of(config)
-            models = open_companions(config, home := folder.path if folder else None, execute)
+            train = functools.partial(execute, accept_changes=accept_changes)
+            models = open_companions(config, home := folder.path if folder else None, train)
             experiment = Experiment(config, model, lora, models, open_advisers(config, home))
-        experiment.note(experiment.describe())
-        state, metrics = run_loop(experiment, folder, watchers, until)
+        experiment.inform(experiment.describe())
+        state, metrics = run_loop(experiment, folder, watchers, until, accept_changes)
     rig = experiment.rig
     trained = Model(model, state.weights, rig.network, rig.mesh, config.model.path)
     return Run(config, metrics, trained, state, folder.path if folder else None)
 
 
-def _claim(stack: contextlib.ExitStack, folder: RunFolder, config: ConfigDict) -> bool:
-    """Locks the folder, and returns whether it has a checkpoint to go on from."""
+def _claim(stack: contextlib.ExitStack, folder: RunFolder) -> dict[str, Any]:
+    """Locks the folder, and returns the config of any run that has begun there."""
     stack.enter_context(folder.claimed())
+    return folder.config() if folder.started else {}
+
+
+def _resumable(folder: RunFolder, config: ConfigDict) -> bool:
+    """Whether there is a checkpoint to go on from."""
     if folder.started:
         refuse_changes(folder, config)
     return bool(folder.checkpoints.steps())
+
+
+def _require_optimizers(config: ConfigDict) -> None:
+    for stage in stage_configs(config):
+        require_usable(stage.optimizer.name, "optimizer")
+        require_usable(stage.critic.optimizer.name, "critic.optimizer")
+
+
+def _say_busy(progress: bool, what: str, seconds: float) -> None:
+    """A reward that hangs is worth a line even in a quiet run."""
+    if (progress and hosts.leads()) or what == WAITING_FOR_REWARD:
+        say(f"Still {what}, after {seconds:.0f} s.")
 
 
 @contextlib.contextmanager

@@ -298,6 +298,9 @@ def _piece(
                 f"{unknown('config key', f'{where}.{key}', _settable(parameters, shared, where))} "
                 f"To replace the piece along with its settings, use --config.{where}=NAME."
             )
+    if library is OPTIMIZERS and name in library and (decay := parameters.get("weight_decay")):
+        # Some of optax's decay by default, which naming one should not quietly bring.
+        settings = ({"weight_decay": 0.0} if decay.default else {}) | settings
     for key, default in defaults.items():
         value = settings.get(key, default)
         # A user's default of 1 may well stand for any number, and a name for a function.

@@ -167,7 +167,9 @@ class Stage:
                 if share:
                     state = state._replace(**{name: _moved(self._mesh, copy, state.params, share)})
                 if restart:
-                    state = state._replace(optimizer=self.learner.fresh_optimizer(state.params))
+                    rate = self.config.optimizer.learning_rate
+                    fresh = self.learner.fresh_optimizer(state.params, rate)
+                    state = state._replace(optimizer=fresh)
         return state
 
     def begin(
@@ -263,7 +265,7 @@ class Stage:
             self._mesh,
             objective,
             self._piece("normalizer"),
-            pieces.Bound(optimizers.clipped, clip=clip, rule=rule),
+            pieces.Bound(optimizers.clipped, clip=clip, rule=rule, per_layer=passes.per_layer),
             Limits(
                 passes.micro_tokens, prompts, rollout.group, shards, meshes.platform(self._mesh)
             ),

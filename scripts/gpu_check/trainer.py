@@ -61,7 +61,7 @@ def run(job: Job) -> None:
     learner = learner_of(network, mesh, chips.device_memory())
     with jax.set_mesh(mesh):
         params = jax.jit(lambda: placed(mesh, network.initial_params(jax.random.key(0))))()
-        trained = Trained(params, learner.fresh_optimizer(params))
+        trained = Trained(params, learner.fresh_optimizer(params, 1e-6))
         for _ in range(_STEPS):
             began = time.time()
             trained, line, applied = learner.update(trained, {}, batch, 1e-6)

@@ -1,0 +1,50 @@
+"""Keeps a run that release 0.1.0 began on the settings that it had, where a default has changed."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+Config = dict[str, Any]
+# Optax's own, which these took when they were named without one.
+_WEIGHT_DECAYS = {"adamw": 1e-4, "adamaxw": 1e-4, "lion": 1e-3}
+
+
+def upgraded(stored: Config) -> Config:
+    """A stored config, with what 0.1.0 left unsaid spelled out."""
+    if "per_layer" in stored.get("learner", {"per_layer": True}):
+        return stored
+    config = copy.deepcopy(stored)
+    for stage in (config, *config.get("stages", ())):
+        stage["learner"]["per_layer"] = False
+    for holder in _optimizer_holders(config):
+        given = holder["optimizer"]
+        given = given if isinstance(given, dict) else {"name": given}
+        if given.get("name") in _WEIGHT_DECAYS:
+            holder["optimizer"] = {"weight_decay": _WEIGHT_DECAYS[given["name"]]} | given
+    return config
+
+
+def as_begun(given: Config, stored: Config) -> Config:
+    """A whole config, with a run's `upgraded` values where it has the defaults that came later.
+
+    So the command that began the run still resumes it.
+    """
+    if stored.get("learner", {}).get("per_layer", True):
+        return given
+    config = copy.deepcopy(given)
+    if config["data"]["chat"] == "auto":
+        config["data"]["chat"] = stored["data"]["chat"]
+    for stage in (config, *config["stages"]):
+        stage["learner"]["per_layer"] = False
+    for ours, theirs in zip(_optimizer_holders(config), _optimizer_holders(stored), strict=False):
+        new, old = ours["optimizer"], theirs["optimizer"]
+        new = new if isinstance(new, dict) else {"name": new}
+        usual = _WEIGHT_DECAYS.get(str(new.get("name")))
+        if usual and isinstance(old, dict) and old.get("weight_decay") == usual:
+            ours["optimizer"] = new | {"weight_decay": new.get("weight_decay") or usual}
+    return config
+
+
+def _optimizer_holders(config: Config) -> Iterator[Config]:
+    for stage in (config, *config.get("stages", ()), *config.get("phases", ())):
+        yield from (part for part in (stage, stage.get("critic", {})) if "optimizer" in part)
