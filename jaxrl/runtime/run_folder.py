@@ -101,7 +101,9 @@ class RunFolder:
     ) -> None:
         """`commit` is that of a model from the hub. One that is recorded already stays."""
         marker = {"format_version": FORMAT_VERSION, "fingerprints": fingerprints}
-        if commit := commit or (self._json("run.json").get("model_commit") if self.started else ""):
+        if commit := commit or (
+            self._json("run.json").get("model_commit", "") if self.started else ""
+        ):
             marker["model_commit"] = commit
         write_whole(self.path / "run.json", json.dumps(marker, indent=2) + "\n")
         write_whole(self.path / "config.json", json.dumps(config, indent=2) + "\n")

@@ -132,7 +132,7 @@ def _source(thing: Any) -> str:
     libraries = (sysconfig.get_path("stdlib"), *filter(_holds_packages, sys.path))
     try:
         path = Path(inspect.getfile(thing))
-        if any(map(path.is_relative_to, (*libraries, Path(__file__).parents[1]))):
+        if any(path.is_relative_to(home) for home in (*libraries, str(Path(__file__).parents[1]))):
             return ""
         return inspect.getsource(thing)
     except (OSError, TypeError):

@@ -22,7 +22,7 @@ from jaxrl.training.schema import storable
 from jaxrl.training.state import TrainState
 from jaxrl.training.step import train_step
 
-_OF_A_STAGE = ("optimizer", "reference", "delayed", "critic")
+_DROPPED: dict[str, Any] = dict.fromkeys(("optimizer", "reference", "delayed", "critic"))
 
 
 def run_loop(
@@ -75,7 +75,7 @@ def run_loop(
                         # From here until this step ends, there is no whole state to save.
                         journal.save(state, course.pipeline.stored)
                     # Frees the old optimizer's state before the new one's is made.
-                    state = state._replace(**dict.fromkeys(_OF_A_STAGE))
+                    state = state._replace(**_DROPPED)
                     with stopping.interruptible():
                         state, opening = course.open(index, state, step)
                     line |= opening
