@@ -7,7 +7,6 @@ import typing
 import pytest
 from helpers import episode, tiny_config
 
-import jaxrl
 from jaxrl.episode import Call, Finish, Verdict
 from jaxrl.models import builtin
 from jaxrl.models.tokenizer import Tokenizer
@@ -110,11 +109,6 @@ def test_functions_are_described_by_the_template_or_else_by_a_system_message(tok
         toolkit(Tokenizer(tmp_path), functions=[divide]).format.prompt_ids("Go")
     )
     assert prompt.startswith("system: You can call") and "Divides x." in prompt
-
-
-def test_a_function_must_say_what_it_is(tokenizer):
-    with pytest.raises(jaxrl.JaxrlError, match="needs a docstring"):
-        toolkit(tokenizer, functions=[lambda x: x])
 
 
 def test_an_output_that_spells_a_special_token_stays_text(tokenizer):

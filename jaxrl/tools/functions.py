@@ -1,6 +1,7 @@
-"""Typed Python functions as tools."""
+"""Python functions as tools."""
 
-import asyncio
+import concurrent.futures
+import contextvars
 import dataclasses
 import inspect
 import json
@@ -9,7 +10,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.errors import JaxrlError
-from jaxrl.tools import run_python
+from jaxrl.tools import SandboxError, background, run_python
+from jaxrl.tools.callables import Interface, interface_of
+from jaxrl.tools.schemas import function_schema, schema_of
+from jaxrl.tools.stopwatch import Stopwatch
+from jaxrl.tools.syntax import code_of, parses, printing_last_value
 
 Outcome = tuple[bool, str]
 # Characters in one reply, past which a server or an environment is taken to be at fault.
@@ -28,23 +33,19 @@ class Tool:
     run: Callable[[Mapping[str, Any], float], Outcome]
 
 
-def schema_of(name: str, description: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    function = {"name": name, "description": description, "parameters": parameters}
-    return {"type": "function", "function": function}
-
-
 def python_tool(*, isolate: bool = True, memory_mb: int = 1024) -> Tool:
     """The sandbox. A fault of its own is raised, not passed to the model as a reply."""
 
     def run(arguments: Mapping[str, Any], seconds: float) -> Outcome:
         if not isinstance(code := arguments.get("code"), str):
             return False, "Error: `code` must be a string."
+        code = printing_last_value(code if parses(code) else code_of(code))
         result = run_python(code, seconds, isolate=isolate, memory_mb=memory_mb)
         return result.ok, result.output
 
     parameters = {
         "type": "object",
-        "properties": {"code": {"type": "string"}},
+        "properties": {"code": {"type": "string", "description": "The script."}},
         "required": ["code"],
     }
     description = "Runs a whole Python script, and returns what it prints."
@@ -52,37 +53,78 @@ def python_tool(*, isolate: bool = True, memory_mb: int = 1024) -> Tool:
 
 
 def function_tool(function: Callable[..., Any]) -> Tool:
-    """The user's function, sync or async. It runs in this process, on checked arguments."""
+    """Any callable, sync or async. It runs in this process, on checked arguments."""
     import pydantic
 
-    name, description = getattr(function, "__name__", repr(function)), inspect.getdoc(function)
-    parameters = inspect.signature(function).parameters.values()
-    if not description or any(p.annotation is p.empty for p in parameters):
-        raise JaxrlError(f"The tool {name} needs a docstring, and a type on every parameter.")
+    name, doc, parameters, hints = interface = interface_of(function)
     try:
-        adapter: Any = pydantic.TypeAdapter(function)  # type: ignore[arg-type]
-        schema = schema_of(name, description, adapter.json_schema())
+        checker: Any = pydantic.TypeAdapter(_taking_keywords(interface))
+        schema = function_schema(name, doc, hints, checker.json_schema())
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
-        raise JaxrlError(f"The tool {name} has a parameter that JSON cannot carry.") from error
-
-    def call(arguments: Mapping[str, Any]) -> Outcome:
-        try:
-            result = adapter.validate_python(dict(arguments))
-            result = asyncio.run(result) if inspect.iscoroutine(result) else result
-            text = result if isinstance(result, str) else json.dumps(result, default=str)
-            return True, text
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            return False, f"Error: {'.'.join(map(str, first['loc']))}: {first['msg']}."
-        except (Exception, SystemExit) as error:
-            return False, f"{type(error).__name__}: {error}"
+        raise JaxrlError(
+            f"The tool {name} has a parameter that JSON cannot carry. Change its type, or give it "
+            "a value with functools.partial."
+        ) from error
+    positional = [p.name for p in parameters if p.kind == p.POSITIONAL_ONLY]
+    bound = getattr(function, "keywords", {}) if hasattr(function, "func") else {}
 
     def run(arguments: Mapping[str, Any], seconds: float) -> Outcome:
-        # A thread cannot be stopped, so one that overruns is left behind.
-        outcomes: list[Outcome] = []
-        thread = threading.Thread(target=lambda: outcomes.append(call(arguments)), daemon=True)
-        thread.start()
-        thread.join(seconds)
-        return outcomes[0] if outcomes else (False, "Error: the call timed out.")
+        try:
+            # Through **kwargs, a call could otherwise replace what a partial has bound.
+            values = checker.validate_python({k: v for k, v in arguments.items() if k not in bound})
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            fault = first["msg"].replace(" keyword only", "")
+            return False, f"Error: {'.'.join(map(str, first['loc']))}: {fault}."
+        except Exception as error:  # From a validator of the user's.
+            return False, f"{type(error).__name__}: {error}"
+        leading = [values.pop(key) for key in positional]
+        return _within(seconds, lambda: function(*leading, **values))
 
     return Tool(name, schema, run)
+
+
+def _taking_keywords(interface: Interface) -> Any:
+    """A function with these parameters, all by keyword, that returns its arguments."""
+
+    def arguments(**values: Any) -> dict[str, Any]:
+        return values
+
+    parameters = [
+        p.replace(
+            kind=p.kind if p.kind == p.VAR_KEYWORD else p.KEYWORD_ONLY,
+            annotation=interface.hints.get(p.name, Any),
+        )
+        for p in interface.parameters
+    ]
+    arguments.__annotations__ = {p.name: p.annotation for p in parameters}
+    vars(arguments)["__signature__"] = inspect.Signature(parameters)
+    return arguments
+
+
+def _within(seconds: float, call: Callable[[], Any]) -> Outcome:
+    """An async call that overruns is cancelled. A thread cannot be, and is left behind."""
+    outcome: concurrent.futures.Future[Outcome] = concurrent.futures.Future()
+    awaited: list[concurrent.futures.Future[Any]] = []
+
+    def work() -> None:
+        try:
+            if inspect.isawaitable(result := call()):
+                awaited.append(background.started(result))
+                result = awaited[0].result()
+            text = result if isinstance(result, str) else json.dumps(result, default=str)
+            outcome.set_result((True, text))
+        except SandboxError as fault:
+            outcome.set_exception(fault)
+        except BaseException as error:
+            outcome.set_result((False, f"{type(error).__name__}: {error}"))
+
+    with Stopwatch().timing() as watch:
+        threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    while not outcome.done():
+        if (left := seconds - watch.seconds) <= 0:
+            for future in awaited:
+                future.cancel()
+            return False, "Error: the call timed out."
+        concurrent.futures.wait([outcome], max(left, 0.01))
+    return outcome.result()

@@ -5,34 +5,45 @@ import atexit
 import contextlib
 import functools
 import json
+import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from jaxrl.errors import JaxrlError, Unscorable
+from jaxrl.runtime.credentials import filled, request_to, scrubbed
 from jaxrl.tools import background
-from jaxrl.tools.functions import FLOOD, Outcome, Tool, schema_of
+from jaxrl.tools.functions import FLOOD, Outcome, Tool
+from jaxrl.tools.schemas import schema_of
+from jaxrl.tools.stopwatch import queueing
 
 _START_SECONDS = 60.0
 _PROBE_SECONDS = 5.0
-_INVALID_PARAMS = -32602
+# A closed connection, a time-out, a lost session and an unreadable message.
+_TRANSPORT_CODES = (-32000, -32001, -32600, -32700)
+# The SDK's client reports an HTTP error so, under the code of a tool's own exception.
+_HTTP_ERROR = "Server returned an error response"
 
 
 def server_tools(address: str) -> list[Tool]:
-    """`address` is a URL, or a command that serves over stdio. No shell reads the command."""
+    """`address` is a URL, or a command that serves over stdio. No shell reads the command.
+
+    Either may name environment variables as `${NAME}`, and a command may begin with `NAME=value`.
+    """
     try:
         import mcp  # noqa: F401
     except ImportError as error:
         raise JaxrlError("For tools.mcp, install the `mcp` extra, or `mcp`.") from error
+    filled(address)  # A variable that is not set is named as the cause.
     server = _server(address)
     try:
         listed = background.started(server.listed()).result()
     except Exception as error:
         raise JaxrlError(
-            f"The MCP server '{address}' did not list its tools ({_cause(error)}). Give tools.mcp "
-            "a command that serves over stdio, or a URL."
-        ) from error
+            f"The MCP server '{address}' did not list its tools ({_cause(error, address)}). Give "
+            "tools.mcp a command that serves over stdio, or a URL."
+        ) from None  # The library's own message may hold a key.
     if not listed:
         raise JaxrlError(f"The MCP server '{address}' has no tools. Name another in tools.mcp.")
     return [
@@ -45,10 +56,38 @@ def server_tools(address: str) -> list[Tool]:
     ]
 
 
-def _cause(error: BaseException) -> str:
+def _cause(error: BaseException, address: str) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return f"{type(error).__name__}: {error}".removesuffix(": ")[:200]
+    return scrubbed(f"{type(error).__name__}: {error}", address).removesuffix(": ")[:200]
+
+
+def _is_the_tools_own(error: Exception) -> bool:
+    import mcp
+
+    answered = isinstance(error, mcp.MCPError) and error.code not in _TRANSPORT_CODES
+    return answered and str(error) != _HTTP_ERROR
+
+
+@contextlib.asynccontextmanager
+async def _transport(address: str) -> AsyncIterator[Any]:
+    import httpx2
+    import mcp
+    from mcp.client.streamable_http import streamable_http_client
+
+    if address.startswith(("http://", "https://")):
+        url, headers = request_to(address)
+        # Each call has a time limit of its own.
+        async with httpx2.AsyncClient(headers=headers, timeout=None) as client:
+            yield streamable_http_client(url, http_client=client)
+        return
+    words, variables = shlex.split(address), {}
+    while assigned := re.fullmatch(r"(\w+)=(.*)", words[0], re.DOTALL):
+        variables[assigned[1]], words = filled(assigned[2]), words[1:]
+    command, *arguments = map(filled, words)
+    program = mcp.StdioServerParameters(command=command, args=arguments, env=variables)
+    # A notebook's sys.stderr is no file that a process could write to.
+    yield mcp.stdio_client(program, sys.__stderr__ or sys.stderr)
 
 
 def _text_of(part: Any) -> str:
@@ -71,13 +110,11 @@ class _Connection:
         import mcp
 
         try:
-            target: Any = address
-            if not address.startswith(("http://", "https://")):
-                command, *words = shlex.split(address)
-                program = mcp.StdioServerParameters(command=command, args=words)
-                # A notebook's sys.stderr is no file that a process could write to.
-                target = mcp.stdio_client(program, sys.__stderr__ or sys.stderr)
-            async with asyncio.timeout(_START_SECONDS) as limit, mcp.Client(target) as client:
+            async with (
+                asyncio.timeout(_START_SECONDS) as limit,
+                _transport(address) as transport,
+                mcp.Client(transport) as client,
+            ):
                 limit.reschedule(None)
                 self.client.set_result(client)
                 await self.over.wait()
@@ -114,21 +151,21 @@ class _Server:
         try:
             ok, text = background.started(self._call(name, dict(arguments), seconds)).result()
         except Exception as error:
-            raise Unscorable(f"the MCP server gave no answer ({_cause(error)})") from error
+            cause = _cause(error, self._address)
+            raise Unscorable(f"the MCP server gave no answer ({cause})") from None
         if len(text) > FLOOD:
             raise Unscorable(f"the MCP server sent {len(text):,} characters")
-        return ok, text
+        return ok, text if ok else scrubbed(text, self._address)
 
     async def _call(self, name: str, arguments: dict[str, Any], seconds: float) -> Outcome:
-        import mcp
-
-        client = await (connection := self._connected()).client
+        with queueing():
+            client = await (connection := self._connected()).client
         try:
             async with asyncio.timeout(seconds):
                 result = await client.call_tool(name, arguments)
         except Exception as error:
-            if isinstance(error, mcp.MCPError) and error.code == _INVALID_PARAMS:
-                return False, f"Error: {error.message}"
+            if _is_the_tools_own(error):
+                return False, f"Error: {error}"
             try:
                 async with asyncio.timeout(_PROBE_SECONDS):
                     await client.list_tools(cache_mode="bypass")

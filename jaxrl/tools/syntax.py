@@ -9,6 +9,7 @@ UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _FENCED = re.compile(r"```(?:python3?|py)?[ \t]*\r?\n(.*?)```", re.DOTALL)
 # In some releases of Python 3.11, two threads that parse at once get a SystemError.
 _PARSING = threading.Lock()
+_SHOW = b"(lambda first=None, *rest: (rest or first is not None) and print(first, *rest))(%b)"
 
 
 def code_of(completion: str) -> str:
@@ -26,3 +27,18 @@ def parses(code: str) -> bool:
         return bool(tree_of(code).body)
     except UNPARSABLE:
         return False
+
+
+def printing_last_value(code: str) -> str:
+    """If it ends in an expression, that is passed to `print`, unless its value is None."""
+    try:
+        *_, last = tree_of(code).body
+    except UNPARSABLE:
+        return code
+    if not isinstance(last, ast.Expr):
+        return code
+    # A node's columns count bytes.
+    lines = (data := code.encode()).splitlines(keepends=True)
+    start = sum(map(len, lines[: last.lineno - 1])) + last.col_offset
+    end = sum(map(len, lines[: (last.end_lineno or 1) - 1])) + (last.end_col_offset or 0)
+    return (data[:start] + _SHOW % data[start:end] + data[end:]).decode()

@@ -15,7 +15,7 @@ class Allowance:
         turns: How many replies an episode gets.
         calls: If above 0, how many calls.
         turn_tokens: If above 0, the most tokens in one turn.
-        call_seconds: The time limit of one call.
+        call_seconds: The time limit of one call. Neither limit counts a wait for a worker.
         episode_seconds: The time limit of all of an episode's calls together.
         reply_characters: A longer output loses the part that is named by `cut`.
         contexts: How many times an episode may fill `rollout.max_new_tokens`.

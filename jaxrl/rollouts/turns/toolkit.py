@@ -4,7 +4,6 @@ import bisect
 import concurrent.futures
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Mapping, Sequence
 
 from jaxrl.episode import Call, Finish, Prompt
@@ -14,6 +13,7 @@ from jaxrl.rollouts.turns.formats import Format, Request
 from jaxrl.sampling.completion import Completion, Reply
 from jaxrl.tools import SandboxError
 from jaxrl.tools.functions import Tool
+from jaxrl.tools.stopwatch import Stopwatch
 
 _THREADS = concurrent.futures.ThreadPoolExecutor(64, thread_name_prefix="jaxrl-tool")
 _CALLS_PER_TURN = 16
@@ -56,9 +56,9 @@ class Toolkit(Allowance):
             return False, f"Error: there is no such tool. Call one of: {names}.", 0.0
         if seconds <= 0:
             return False, "Error: no time is left for tools.", 0.0
-        started = time.monotonic()
-        ok, output = self.tools[request.name].run(request.arguments, seconds)
-        return ok, self.shortened(output.strip()) or "None", time.monotonic() - started
+        with Stopwatch().timing() as watch:
+            ok, output = self.tools[request.name].run(request.arguments, seconds)
+        return ok, self.shortened(output.strip()) or "None", watch.seconds
 
     def call_all(self, requests: Sequence[Request]) -> list[tuple[bool, str, float]]:
         return list(_THREADS.map(lambda request: self.call(request, self.call_seconds), requests))

@@ -7,6 +7,7 @@ import threading
 
 from jaxrl.tools.sandbox.output import Outcome
 from jaxrl.tools.sandbox.worker import Kind, SandboxError, Worker
+from jaxrl.tools.stopwatch import queueing
 
 
 class Pool:
@@ -34,13 +35,17 @@ class Pool:
     def run(
         self, kind: Kind, code: str, timeout: float, memory_mb: int, max_output: int
     ) -> Outcome:
-        with self._places:
+        with contextlib.ExitStack() as place:
+            with queueing():
+                place.enter_context(self._places)
             for fresh in (False, True):
                 worker = None
                 with contextlib.ExitStack() as core:
-                    core.enter_context(self._cores)
                     try:
-                        worker = self._take(kind, fresh)
+                        with queueing():
+                            core.enter_context(self._cores)
+                            worker = self._take(kind, fresh)
+                            worker.wait_until_ready()
                         outcome = worker.run(code, timeout, memory_mb, max_output, core)
                     except (OSError, SandboxError) as error:
                         fault = f"{error} {self._discard(worker)}".strip()

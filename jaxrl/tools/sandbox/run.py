@@ -33,6 +33,8 @@ _SCIENTIFIC = (
 _PRELOADS = {
     re.compile(r"import .*\breasoning_gym\b"): (*_SCIENTIFIC, "reasoning_gym"),
     re.compile(r"\b(numpy|sympy|mpmath|scipy)\b"): _SCIENTIFIC,
+    re.compile(r"\bimport sqlite3\b"): ("json", "sqlite3", "typing"),
+    re.compile(r"\bimport subprocess\b"): ("subprocess",),
     re.compile(r"\bjson\b"): ("ast", "json"),
 }
 

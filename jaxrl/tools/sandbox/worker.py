@@ -69,12 +69,14 @@ class Worker:
                 start_new_session=True,  # Ctrl-C is for the run, which finishes its step first.
             )
 
+    def wait_until_ready(self) -> None:
+        if not self._ready:
+            self._ready = self._receive()[0] == Event.READY
+
     def run(
         self, code: str, timeout: float, memory_mb: int, max_output: int, core: contextlib.ExitStack
     ) -> Outcome:
         """Runs a program, and closes `core` early if it falls asleep."""
-        if not self._ready:
-            self._ready = self._receive()[0] == Event.READY
         data = code.encode(errors="surrogatepass")
         captures = Capture(max_output), Capture(0), Capture(max_output)
         outcome = Outcome(*captures, scratch=os.path.join(self.home, "scratch"))
