@@ -20,7 +20,10 @@ __all__ = [
     "adviser_of",
     "is_function",
     "loaded",
+    "writing_limit",
 ]
+
+_SERVED_TOKENS, _LOADED_TOKENS = 4096, 1024
 
 
 class Scripted:
@@ -54,6 +57,13 @@ def adviser_of(name: Any, models: Mapping[str, Any] | None) -> Adviser:
             f"--config.models.{name}=MODEL"
         )
     return Scripted(pieces.resolve(name, {}, "judge"))
+
+
+def writing_limit(adviser: Adviser) -> int:
+    """The tokens that a writer gets for a reply. A loaded one keeps room for the question."""
+    if isinstance(adviser, Local):
+        return min(_LOADED_TOKENS, adviser.model.network.architecture.max_positions // 2)
+    return _SERVED_TOKENS
 
 
 def loaded(name: str, models: Mapping[str, Any] | None) -> Companion:

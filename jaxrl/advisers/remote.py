@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.advisers.replies import Answer, Question, Reply
-from jaxrl.errors import JaxrlError, Unscorable
-from jaxrl.runtime import storage
+from jaxrl.errors import JaxrlError, Unscorable, excerpt
+from jaxrl.runtime import credentials, storage
 
 FORMAT_VERSION = 1
-SETTINGS = dict(name="", key_variable="", concurrency=16, timeout=120.0, retries=4)
+SETTINGS = dict(name="", key_variable="", concurrency=16, timeout=120.0, retries=4, max_tokens=0)
+# Servers' words for a reply that ended by itself. Some give no reason at all.
+_WHOLE = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "")
 _CUT_SHORT = {"length": "was cut off", "content_filter": "its filter had cut"}
 
 
@@ -75,6 +77,7 @@ class Remote:
         concurrency: int = 16,
         timeout: float = 120.0,
         retries: int = 4,
+        max_tokens: int = 0,
     ):
         try:
             import openai
@@ -83,8 +86,14 @@ class Remote:
                 "To ask a server, install the `servers` extra, or `openai`."
             ) from error
         if key_variable and not os.environ.get(key_variable):
-            raise JaxrlError(f"The key for {url} should be in ${key_variable}, which is not set.")
-        self._url, self._name, self._replies = url, name, replies or Replies(None, 0)
+            named = credentials.is_variable(key_variable)
+            raise JaxrlError(
+                f"The key for {credentials.hidden(url)} should be in "
+                f"{f'${key_variable}' if named else 'the variable that key_variable names'}, "
+                "which is not set."
+            )
+        self._url, self._name, self._most_tokens = credentials.hidden(url), name, max_tokens
+        self._replies = replies or Replies(None, 0)
         self._key, self._openai = os.environ.get(key_variable, ""), openai
         self._limit_name = "max_tokens"
         # By default, the library sends any server the key, account and headers meant for OpenAI.
@@ -101,6 +110,7 @@ class Remote:
         self._threads = concurrent.futures.ThreadPoolExecutor(concurrency, "jaxrl-server")
 
     def ask(self, questions: Sequence[Question], most_tokens: int) -> list[Answer]:
+        most_tokens = self._most_tokens or most_tokens
         chats = ([{"role": "user", "content": q}] if isinstance(q, str) else q for q in questions)
         bodies = [
             json.dumps(dict(model=self._name, messages=chat, max_tokens=most_tokens, temperature=0))
@@ -130,13 +140,14 @@ class Remote:
             response = self._completion(body)
             text, finish = response.choices[0].message.content, response.choices[0].finish_reason
             tokens = int(getattr(response.usage, "total_tokens", 0) or 0)
-            cut = _CUT_SHORT.get(finish)
+            finish = (finish or "").lower()
         except self._openai.OpenAIError as error:
             cause = str(error).replace(self._key or "\0", "[key]")[:200]
             return Unscorable(f"{self._url} failed with {type(error).__name__}: {cause}")
         except (AttributeError, LookupError, TypeError, ValueError):
             return Unscorable(f"{self._url} sent something other than a chat completion")
-        if cut:
+        if finish not in _WHOLE:
+            cut = _CUT_SHORT.get(finish, f"ended with {excerpt(finish, 40)}")
             return Unscorable(f"{self._url} sent a reply that {cut}")
         if not (isinstance(text, str) and text.strip()):
             return Unscorable(f"{self._url} sent no text")
@@ -156,3 +167,5 @@ def check_url(url: str, settings: dict[str, Any], where: str) -> None:
         raise JaxrlError(
             f"{where} needs a concurrency and a timeout above 0, and retries of 0 or more."
         )
+    if settings["max_tokens"] < 0:
+        raise JaxrlError(f"{where}.max_tokens must be 0 or more.")

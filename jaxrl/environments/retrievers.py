@@ -1,6 +1,7 @@
 """Finding passages: by BM25 in this process, or from a server that speaks Search-R1's protocol."""
 
 import functools
+import http.client
 import json
 import logging
 import re
@@ -15,11 +16,14 @@ import numpy as np
 from jaxrl.advisers.remote import is_url
 from jaxrl.errors import JaxrlError, Unscorable, excerpt
 from jaxrl.problem import Problem
+from jaxrl.runtime.credentials import request_to, scrubbed
 from jaxrl.tasks import files, wiki
 from jaxrl.tools.functions import FLOOD
 
 _TEXT_COLUMNS = ("contents", "text", "passage", "content")
 _SERVER_SECONDS = 600.0
+# What a server that reranks fetches and keeps by default. It does not read `topk`.
+_FETCHED, _RERANKED = 10, 3
 _INDEXING = threading.Lock()
 
 
@@ -69,29 +73,46 @@ class Bm25:
         return [self.passages[number] for number in best]
 
 
+def _passage_in(hit: Any) -> Passage | None:
+    """A server that reranks sends each document as the text of its `contents`."""
+    document = hit if isinstance(hit, str) else hit.get("document", hit)
+    return passage_of({"contents": document} if isinstance(document, str) else document)
+
+
 class Served:
+    """Its URL may name environment variables as `${NAME}`."""
+
     def __init__(self, url: str):
         self._url = url
+        self._target, self._headers = request_to(url)
 
     def find(self, query: str, count: int) -> list[Passage]:
-        body = json.dumps({"queries": [query], "topk": count, "return_scores": True}).encode()
-        request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
         if not count:
             return []
+        fields = {"queries": [query], "topk": count, "return_scores": True}
+        if count > _RERANKED:
+            fields |= {"topk_retrieval": max(count, _FETCHED), "topk_rerank": count}
+        body = json.dumps(fields).encode()
+        request = urllib.request.Request(self._target, body, {"Content-Type": "application/json"})
+        for name, value in self._headers.items():
+            request.add_unredirected_header(name, value)
         try:
             with urllib.request.urlopen(request, timeout=_SERVER_SECONDS) as response:
                 raw = response.read(FLOOD + 1)
-        except OSError as error:
-            raise Unscorable(f"the retriever at {self._url} failed ({error})") from error
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = scrubbed(str(error), self._url)
+            raise Unscorable(f"the retriever at {self._url} failed ({cause})") from None
         if len(raw) > FLOOD:
             raise Unscorable(f"the retriever at {self._url} sent over {FLOOD:,} bytes")
         try:
-            (hits,) = json.loads(raw)["result"]
-            found = [passage_of(hit.get("document", hit)) for hit in hits]
+            # With nothing to rerank, a server leaves the query out.
+            (hits,) = json.loads(raw)["result"] or [[]]
+            found = list(map(_passage_in, hits))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             found = [None]
         if None in found:
-            raise Unscorable(f"the retriever at {self._url} sent {excerpt(raw)}, and not passages")
+            sent = excerpt(scrubbed(raw.decode(errors="replace"), self._url))
+            raise Unscorable(f"the retriever at {self._url} sent {sent}, and not passages")
         return [passage for passage in found if passage][:count]
 
 
