@@ -2,10 +2,14 @@
 
 The program under test is given calls and returns plain values. The tests run in another process,
 against a stand-in that replays those values. So the program never meets what is expected of it.
+
+Arguments that are not plain data go to the program as a pickle. Nothing comes back as one.
 """
 
 import ast
+import builtins
 import contextlib
+import functools
 import io
 import json
 import math
@@ -33,6 +37,70 @@ def literal(value: Any) -> str:
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
+class _Class:
+    """Stands in for a class of the program's. If `blank`, its `__init__` is not to be run."""
+
+    def __init__(self, name: str, blank: bool = False):
+        self.name, self.blank = name, blank
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> "_Instance":
+        return _Instance(functools.partial(self, *arguments, **keywords))
+
+
+class _Instance:
+    """Notes how it was made and what was set on it, so that the program's class can do the same."""
+
+    __slots__ = ("_make", "__dict__")
+
+    def __init__(self, make: Any):
+        self._make = make
+
+    def __reduce__(self) -> Any:
+        return self._make, (), (None, vars(self))
+
+
+def _packed(value: Any) -> bytes:
+    import pickle
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, item: Any) -> Any:
+            return (item.name, item.blank) if isinstance(item, _Class) else None
+
+        def reducer_override(self, item: Any) -> Any:
+            # The tests have no module, so the classes that they define claim to be built in.
+            kind = type(item)
+            own = kind.__module__ == "builtins" and not hasattr(builtins, kind.__name__)
+            if own and not callable(item):
+                return _Class(kind.__name__, blank=True), (), vars(item)
+            return NotImplemented
+
+    try:
+        Packer(file := io.BytesIO()).dump(value)
+    except (pickle.PicklingError, AttributeError, RecursionError) as error:
+        raise TypeError(str(error)) from error
+    return file.getvalue()
+
+
+def _unpacked(data: bytes, scope: dict[str, Any]) -> Any:
+    import pickle
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, named: Any) -> Any:
+            name, blank = named
+            if not blank:
+                return scope[name]
+            return functools.partial(object.__new__, scope.setdefault(name, type(name, (), {})))
+
+    return Unpacker(io.BytesIO(data)).load()
+
+
+def _call_of(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+    try:
+        return literal((name, arguments, keywords))
+    except TypeError:
+        return literal((name, _packed((arguments, keywords)), {}))
+
+
 def answer_calls(code: str, calls: list[str]) -> None:
     """Prints what the program returns for each call, or null where it raises."""
     scope: dict[str, Any] = {"__name__": "solution"}
@@ -42,6 +110,8 @@ def answer_calls(code: str, calls: list[str]) -> None:
         for call in calls:
             name, arguments, keywords = ast.literal_eval(call)
             try:
+                if isinstance(arguments, bytes):
+                    arguments, keywords = _unpacked(arguments, scope)
                 found.append(literal(scope[name](*arguments, **keywords)))
             except Exception:
                 found.append(None)
@@ -82,7 +152,9 @@ class _EachAssertion(ast.NodeTransformer):
         return ast.parse(f"_check(lambda: ({ast.unparse(node.test)}))").body[0]
 
 
-def run_tests(tests: list[str], names: list[str], known: dict[str, str | None]) -> None:
+def run_tests(
+    tests: list[str], names: list[str], classes: list[str], known: dict[str, str | None]
+) -> None:
     """Prints whether each assertion held, the calls that are not yet known, and any fault."""
     passed: list[bool] = []
     wanted: dict[str, None] = {}
@@ -91,7 +163,7 @@ def run_tests(tests: list[str], names: list[str], known: dict[str, str | None]) 
     def stand_in(name: str) -> Any:
         def call(*arguments: Any, **keywords: Any) -> Any:
             try:
-                key = literal((name, arguments, keywords))
+                key = _call_of(name, arguments, keywords)
             except TypeError as error:
                 faults.append(f"an argument of {name} cannot be passed on: {error}")
                 raise
@@ -112,6 +184,7 @@ def run_tests(tests: list[str], names: list[str], known: dict[str, str | None]) 
         return False
 
     scope = {name: stand_in(name) for name in names} | {"math": math}
+    scope |= {name: _Class(name) for name in classes}
     scope["_check"] = lambda test: passed.append(attempt(lambda: bool(test())))
     with contextlib.redirect_stdout(io.StringIO()):
         for test in tests:

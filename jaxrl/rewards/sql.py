@@ -1,68 +1,88 @@
-"""Runs a completion's query on SQLite, where it can only read, and compares the rows."""
+"""Runs a completion's query in a sandbox worker, and compares the rows with the reference's."""
 
+import bisect
 import collections
-import contextlib
 import functools
+import json
+import math
 import re
-import sqlite3
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import Unscorable, excerpt
 from jaxrl.pieces import piece
 from jaxrl.rewards.text import given_answer
+from jaxrl.tools import SandboxError, run_python
 
+_PROGRAM = Path(__file__).with_name("sql_program.py").read_text(encoding="utf-8")
 _FENCED = re.compile(r"```(?:sql|sqlite)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
-_READING = (
-    sqlite3.SQLITE_SELECT,
-    sqlite3.SQLITE_READ,
-    sqlite3.SQLITE_FUNCTION,
-    sqlite3.SQLITE_RECURSIVE,
-)
-_MOST_ROWS, _MOST_BYTES, _MOST_MEMORY = 100_000, 2**24, 2**30
+_MOST_OUTPUT = 2**27
+# Above the rounding of a long sum, and below a cent in ten million.
+_TOLERANCE = 1e-10
 _STRICT = re.compile(r"\s*<(reasoning|think)>.*</\1>\s*<answer>.*</answer>\s*", re.DOTALL)
 Rows = list[tuple[Any, ...]]
 
 
-@contextlib.contextmanager
-def _opened(database: str) -> Iterator[sqlite3.Connection]:
-    """A file, read only, or else a script that fills a database in memory."""
-    script = bool(re.search(r"\bcreate\s+table\b", database, re.IGNORECASE))
-    address = ":memory:" if script else f"{Path(database).expanduser().absolute().as_uri()}?mode=ro"
-    with contextlib.ExitStack() as stack:
-        try:
-            connection = stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))
-            connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MOST_BYTES)
-            connection.executescript(f"PRAGMA hard_heap_limit={_MOST_MEMORY}; PRAGMA temp_store=2;")
-            connection.executescript(database if script else "SELECT 1 FROM sqlite_master")
-        except sqlite3.Error as error:
-            raise Unscorable(
-                f"the database {excerpt(database, 40)} cannot be read ({error})"
-            ) from error
-        connection.text_factory = functools.partial(str, errors="replace")
-        connection.set_authorizer(
-            lambda action, *_: 0 if action in _READING else sqlite3.SQLITE_DENY
-        )
-        yield connection
-
-
 def _rows(database: str, query: str, timeout: float) -> Rows | str:
-    """The result, or why there is none."""
-    with _opened(database) as connection:
-        deadline, rows, size = time.monotonic() + timeout, [], 0
-        connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-        try:
-            for row in (cursor := connection.execute(query)):
-                rows.append(row)
-                size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
-                if len(rows) > _MOST_ROWS or size > _MOST_BYTES:
-                    return "too many rows"
-        except (sqlite3.Error, MemoryError, ValueError) as error:
-            return str(error) or "out of memory"
-        return rows if cursor.description else "it is not a query"
+    """The result, or why there is none. `database` is a file, or a script that fills one."""
+    if re.search(r"\bcreate\s+table\b", database, re.IGNORECASE):
+        address, script = ":memory:", database
+    else:
+        address = f"{Path(database).expanduser().absolute().as_uri()}?mode=ro"
+        script = "SELECT 1 FROM sqlite_master"
+    code = f"{_PROGRAM}\nrun_query(*{ascii((address, script, query))})"
+    try:
+        # The program is ours, and must open the user's file. SQLite holds the query to reading.
+        result = run_python(code, timeout, max_output=_MOST_OUTPUT, isolate=False)
+    except SandboxError as error:
+        raise Unscorable(str(error)) from error
+    if not result.ok:
+        return result.output[-200:]
+    if cause := (outcome := json.loads(result.output)).get("unreadable"):
+        raise Unscorable(f"the database {excerpt(database, 40)} cannot be read ({cause})")
+    return outcome.get("failure") or [
+        tuple(bytes.fromhex(*cell) if isinstance(cell, list) else cell for cell in row)
+        for row in outcome["rows"]
+    ]
+
+
+def _close(first: float, second: float) -> bool:
+    """Whole numbers are exact, as far as a float can hold them."""
+    if all(isinstance(x, int) or (x.is_integer() and abs(x) < 2**53) for x in (first, second)):
+        return first == second
+    # A sum that should cancel leaves a rest, which is close to 0 by no ratio.
+    slack = 0.0 if first and second else _TOLERANCE / 100
+    return math.isclose(first, second, rel_tol=_TOLERANCE, abs_tol=slack)
+
+
+def _rounding_to(column: Sequence[Any]) -> Callable[[Any], Any]:
+    """Moves a number to the one in the column that it differs from only by rounding."""
+    marks: list[float] = []
+    for number in sorted({cell for cell in column if isinstance(cell, int | float)}):
+        if not (marks and _close(marks[-1], number)):
+            marks.append(number)
+
+    def rounded(cell: Any) -> Any:
+        if not isinstance(cell, int | float):
+            return cell
+        place = bisect.bisect(marks, cell)
+        return next((x for x in marks[max(place - 1, 0) : place + 1] if _close(x, cell)), cell)
+
+    return rounded
+
+
+def _agree(found: Rows, expected: Rows, compared: Callable[[Any], Any]) -> bool:
+    if compared(found) == compared(expected):
+        return True
+    if not (found and expected and len(found[0]) == len(expected[0])):
+        return False
+    roundings = list(map(_rounding_to, zip(*expected, strict=True)))
+    ours, theirs = (
+        compared(tuple(move(x) for move, x in zip(roundings, row, strict=True)) for row in rows)
+        for rows in (found, expected)
+    )
+    return ours == theirs
 
 
 @functools.lru_cache(maxsize=256)
@@ -85,17 +105,20 @@ def sql(completion: str, answer: Any, *, as_sets: bool = False, timeout: float =
     """1 if the rows equal those of the answer's `query`, on its `database` or on each of a list.
 
     Order counts only if the reference sorts. With `as_sets`, as in BIRD, it and repeats never do.
+    Numbers that differ only by rounding are equal.
     """
     if not (isinstance(answer, Mapping) and answer.get("query") and answer.get("database")):
         raise Unscorable(f"it needs a `query` and a `database`, not {excerpt(answer)}")
     final, databases = given_answer(completion), answer["database"]
-    query, same, runs = (_FENCED.findall(final) or [final])[-1], True, True
+    query, same = (_FENCED.findall(final) or [final])[-1], True
     compared: Any = set if as_sets else list if _sorts(answer["query"]) else collections.Counter
-    for database in [databases] if isinstance(databases, str) else databases:
-        expected = _reference(database, answer["query"], timeout)
-        runs = runs and not isinstance(found := _rows(database, query, timeout), str)
-        same = same and runs and compared(found) == compared(expected)
-    return {"reward": same, "runs": runs}
+    databases = [databases] if isinstance(databases, str) else databases
+    references = [_reference(database, answer["query"], timeout) for database in databases]
+    for database, expected in zip(databases, references, strict=True):
+        if isinstance(found := _rows(database, query, timeout), str):
+            return {"reward": False, "runs": False}
+        same = same and _agree(found, expected, compared)
+    return {"reward": same, "runs": True}
 
 
 def reasoning_tags(completion: str) -> float:

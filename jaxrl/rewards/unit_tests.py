@@ -5,9 +5,10 @@ import builtins
 import dataclasses
 import functools
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxrl.errors import Unscorable, excerpt, unknown
 from jaxrl.pieces import piece
@@ -49,48 +50,79 @@ def last_line(result: Result) -> Any:
         return None
 
 
-def _names_under_test(tests: tuple[str, ...], reference: str) -> list[str]:
-    """What the tests use and do not define. A built-in counts if the reference redefines it."""
+class _Tests(NamedTuple):
+    """Their code, and the solution's functions and classes that they use."""
+
+    code: list[str]
+    functions: list[str]
+    classes: list[str]
+
+
+def _bound_by(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
+    targets = statement.targets if isinstance(statement, ast.Assign) else []
+    return {target.id for target in targets if isinstance(target, ast.Name)}
+
+
+def _is_given(statement: ast.stmt) -> bool:
+    """An import or a constant, which the tests may share with the reference."""
+    if isinstance(statement, ast.Assign):
+        return not any(isinstance(n, ast.Name | ast.Lambda) for n in ast.walk(statement.value))
+    return isinstance(statement, ast.Import | ast.ImportFrom)
+
+
+def _linked(tests: tuple[str, ...], reference: str) -> _Tests:
+    """Finds what the tests use and do not define. A built-in counts if the reference has one."""
     try:
         nodes = [node for test in tests for node in ast.walk(tree_of(test))]
         own = tree_of(reference).body
     except UNPARSABLE as error:
         raise Unscorable(f"a test or the reference is not Python ({error})") from error
     loaded = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    defined = {node.name for node in own if isinstance(node, ast.FunctionDef)}
-    return sorted(loaded & defined if defined else loaded - {*dir(builtins), "math"})
+    used = {name: statement for statement in own for name in _bound_by(statement) & loaded}
+    dotted = {getattr(n.value, "id", "") for n in nodes if isinstance(n, ast.Attribute)}
+    modules = (dotted & sys.stdlib_module_names) - used.keys()
+    modules -= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    modules -= {n.arg for n in nodes if isinstance(n, ast.arg)}
+    classes = {name for name, statement in used.items() if isinstance(statement, ast.ClassDef)}
+    given = {name for name, statement in used.items() if _is_given(statement)}
+    if not (functions := used.keys() - classes - given):
+        given &= dotted  # What is called may be an import of the reference's.
+        functions = loaded - {*dir(builtins)} - modules - classes - given
+    shared = [ast.unparse(used[name]) for name in sorted(given)]
+    code = [*(f"import {name}" for name in sorted(modules)), *shared, *tests]
+    return _Tests(code, sorted(functions), sorted(classes))
 
 
-def _replayed(
-    tests: tuple[str, ...], names: list[str], known: Mapping[str, Any], timeout: float
-) -> Any:
-    report = last_line(harnessed("run_tests", list(tests), names, dict(known), timeout=4 * timeout))
+def _replayed(tests: _Tests, known: Mapping[str, Any], timeout: float) -> Any:
+    report = last_line(harnessed("run_tests", *tests, dict(known), timeout=4 * timeout))
     if report is None and known:
         return {"passed": [False], "wanted": []}
-    if report is None or report["faults"]:
-        raise Unscorable(
-            f"a test is broken: {report['faults'][0] if report else 'it does not end'}"
-        )
+    if report is None:
+        raise Unscorable("a test does not end")
+    if report["faults"]:
+        raise Unscorable(f"the tests cannot run apart from the solution: {report['faults'][0]}")
     return report
 
 
 @functools.lru_cache(maxsize=2**12)
-def _prepared(tests: tuple[str, ...], reference: str, timeout: float) -> tuple[list[str], Any]:
-    """The names under test, and the calls that the tests make first."""
-    names = _names_under_test(tests, reference)
-    if not (report := _replayed(tests, names, {}, timeout))["wanted"]:
-        raise Unscorable("the tests never call the solution")
-    if (
-        reference
-        and (outcome := _against_calls(reference, tests, names, report, timeout)).kind != "passed"
-    ):
-        raise Unscorable(f"the reference solution does not pass its own tests ({outcome.kind})")
-    return names, report
+def _prepared(code: tuple[str, ...], reference: str, timeout: float) -> tuple[_Tests, Any]:
+    """The tests, and the calls that they make first."""
+    tests = _linked(code, reference)
+    if not (report := _replayed(tests, {}, timeout))["wanted"]:
+        raise Unscorable("the tests never call a function of the solution")
+    if reference and (kind := _against_calls(reference, tests, report, timeout).kind) != "passed":
+        raise Unscorable(
+            f"the reference solution does not pass its own tests ({kind}). They see only the "
+            f"built-in data that its functions return within the reward's timeout, {timeout:g} s"
+        )
+    return tests, report
 
 
-def _against_calls(
-    code: str, tests: tuple[str, ...], names: list[str], report: Any, timeout: float
-) -> Outcome:
+def _against_calls(code: str, tests: _Tests, report: Any, timeout: float) -> Outcome:
     known: dict[str, Any] = {}
     for _ in range(_MOST_ROUNDS):
         values = last_line(
@@ -99,7 +131,7 @@ def _against_calls(
         if not (isinstance(values, list) and len(values) == len(calls)):
             return Outcome.of([False] * len(report["passed"]), crashed=True)
         known |= dict(zip(calls, values, strict=True))
-        if not (report := _replayed(tests, names, known, timeout))["wanted"]:
+        if not (report := _replayed(tests, known, timeout))["wanted"]:
             if not report["passed"]:
                 raise Unscorable("the tests assert nothing")
             return Outcome.of(report["passed"], crashed=None in known.values())
@@ -160,10 +192,10 @@ def outcome_of(completion: str, answer: Any, timeout: float = 5.0) -> Outcome:
 
 @functools.lru_cache(maxsize=2**12)
 def _against_tests(code: str, tests: tuple[str, ...], reference: str, timeout: float) -> Outcome:
-    names, report = _prepared(tests, reference, timeout)
+    linked, report = _prepared(tests, reference, timeout)
     if not parses(code):
         return Outcome("compile_error")
-    return _against_calls(code, tests, names, report, timeout)
+    return _against_calls(code, linked, report, timeout)
 
 
 @piece(workers=16)

@@ -1,16 +1,15 @@
 """Simulates a completion's module and the reference under Icarus, apart, on the same inputs."""
 
 import functools
+import math
 import random
 import re
 import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.errors import JaxrlError, Unscorable
 from jaxrl.pieces import piece
+from jaxrl.tools import SandboxError, run_python
 
 _FENCED = re.compile(
     r"```(?:(?:system)?verilog|s?v)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE
@@ -27,7 +26,22 @@ _FORBIDDEN = re.compile(
 )
 _RESETS = {"reset": 1, "rst": 1, "areset": 1, "resetn": 0, "rst_n": 0, "aresetn": 0, "reset_n": 0}
 _EXHAUSTIVE_BITS, _RANDOM_SAMPLES = 12, 1000
-_LIMITS = 'ulimit -v 1048576 && ulimit -f 65536 && ulimit -t "$0" && exec "$@"'
+_MOST_OUTPUT = 2**26
+# A worker counts a program that waits for a child as asleep, and lets others share its core. So
+# the limit that decides is on processor time, and the worker's own is a few times as long.
+_WALL_FACTOR = 8
+_PROGRAM = """
+import resource
+import subprocess
+
+source, compiler, simulator, seconds = {arguments}
+resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+with open("design.sv", "w", encoding="ascii", errors="replace") as file:
+    file.write(source)
+compiling = [compiler, "-g2012", "-s", "jaxrl_bench", "-o", "design", "design.sv"]
+subprocess.run(compiling, stdout=subprocess.DEVNULL, check=True)
+subprocess.run([simulator, "-n", "design"], check=True)
+"""
 
 
 class Port(NamedTuple):
@@ -92,32 +106,15 @@ def _bench(reference: str) -> str:
 
 def _trace(design: str, bench: str, timeout: float) -> list[str] | None:
     """A line of every port's bits for each sample, or None if it does not compile or end."""
-    if not (shutil.which("iverilog") and shutil.which("vvp")):
+    if not all(programs := [shutil.which("iverilog"), shutil.which("vvp")]):
         raise JaxrlError("it needs Icarus Verilog. Install it, as with `apt install iverilog`")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "design.sv").write_text(
-            f"{bench}{design}\n", encoding="ascii", errors="replace"
-        )
-        compiling = ["iverilog", "-g2012", "-s", "jaxrl_bench", "-o", "design", "design.sv"]
-        for words in (compiling, ["vvp", "-n", "design"]):
-            limited = [
-                "sh",
-                "-c",
-                _LIMITS,
-                str(max(round(timeout), 1)),
-                *map(str, [shutil.which(words[0]), *words[1:]]),
-            ]
-            with Path(folder, "output").open("wb") as output:
-                streams: Any = dict(
-                    stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.DEVNULL
-                )
-                if subprocess.run(
-                    limited, cwd=folder, env={"TMPDIR": folder}, **streams
-                ).returncode:
-                    return None
-        return re.findall(
-            r"^[01xz ]+$", Path(folder, "output").read_text(errors="replace"), re.MULTILINE
-        )
+    code = _PROGRAM.format(arguments=ascii((f"{bench}{design}\n", *programs, math.ceil(timeout))))
+    try:
+        # Icarus is several processes, and an isolated program may start none.
+        result = run_python(code, _WALL_FACTOR * timeout, max_output=_MOST_OUTPUT, isolate=False)
+    except SandboxError as error:
+        raise Unscorable(str(error)) from error
+    return re.findall(r"^[01xz ]+$", result.output, re.MULTILINE) if result.ok else None
 
 
 @functools.lru_cache(maxsize=1024)
