@@ -86,7 +86,7 @@ class Environment:
             self._result(self.made.close())
 
     def _result(self, result: Any) -> Any:
-        if not inspect.iscoroutine(result):
+        if not inspect.isawaitable(result):
             return result
         self._awaited = background.started(result)
         return self._awaited.result()

@@ -3,13 +3,13 @@
 import contextlib
 import queue
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
 from jaxrl.environments.base import Environment, Step
 from jaxrl.errors import JaxrlError, Unscorable
+from jaxrl.tools.stopwatch import Stopwatch
 
 
 class _Overrun(Exception):
@@ -28,8 +28,7 @@ class Guard:
         self._seconds, self._closed = seconds, False
         self._jobs: queue.SimpleQueue[Any] | None = None
         self._environment: Environment | None = None
-        # The time that this call has spent asking models, which have limits of their own.
-        self._asking, self._asked = False, 0.0
+        self._watch = Stopwatch()
 
     @property
     def outside(self) -> bool:
@@ -52,9 +51,14 @@ class Guard:
 
     def call(self, work: Callable[[Any], Any]) -> tuple[Any, float]:
         """The result of `work` on the environment, and the seconds that it took."""
-        started, self._asked = time.monotonic(), 0.0
+        watch = self._watch = Stopwatch()
+
+        def timed() -> Any:
+            with watch.timing():
+                return work(self._environment)
+
         try:
-            result = work(self._environment) if self._instant else self._on_thread(work, started)
+            result = timed() if self._instant else self._on_thread(timed)
         except _Overrun:
             raise Unscorable(
                 f"the environment took over tools.call_seconds, {self._seconds:g}"
@@ -62,17 +66,16 @@ class Guard:
         except (Exception, SystemExit) as error:
             kind = "failed" if isinstance(error, JaxrlError) else f"raised {type(error).__name__}"
             raise Unscorable(f"the environment {kind}: {str(error)[:300]}") from error
-        return result, time.monotonic() - started - self._asked
+        return result, watch.seconds
 
-    def _on_thread(self, work: Callable[[Any], Any], started: float) -> Any:
+    def _on_thread(self, work: Callable[[], Any]) -> Any:
         if self._jobs is None:
             self._jobs = queue.SimpleQueue()
             threading.Thread(target=_serve, args=[self._jobs], daemon=True).start()
         future: Future[Any] = Future()
-        self._jobs.put((future, lambda: work(self._environment)))
+        self._jobs.put((future, work))
         while not future.done():
-            left = self._seconds + self._asked - (time.monotonic() - started)
-            if left <= 0 and not self._asking:
+            if (left := self._seconds - self._watch.seconds) <= 0:
                 self._jobs.put(None)
                 self._jobs = None
                 raise _Overrun
@@ -80,12 +83,9 @@ class Guard:
         return future.result()
 
     def untimed(self, work: Callable[[], Any]) -> Any:
-        started, self._asking = time.monotonic(), True
-        try:
+        """For asking models, which have limits of their own."""
+        with self._watch.paused():
             return work()
-        finally:
-            self._asked += time.monotonic() - started
-            self._asking = False
 
     def close(self) -> None:
         """The episode is over by now, so a failure here changes nothing."""

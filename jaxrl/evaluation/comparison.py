@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import JaxrlError
+from jaxrl.runtime.credentials import without_secrets
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.runtime.storage import write_whole
 from jaxrl.runtime.stored_configs import as_begun, upgraded
@@ -86,7 +87,7 @@ class Comparison:
     @classmethod
     def open(cls, path: Path) -> "Comparison":
         try:
-            stored = json.loads((path / PLAN_FILE).read_text(encoding="utf-8"))
+            stored = without_secrets(json.loads((path / PLAN_FILE).read_text(encoding="utf-8")))
             if (version := stored.pop("format_version")) != FORMAT_VERSION:
                 raise ValueError(f"its format version is {version}; upgrade jaxrl")
             arms = [Arm(**arm | {"config": upgraded(arm["config"])}) for arm in stored["arms"]]

@@ -13,6 +13,7 @@ import jinja2
 from jaxrl.evaluation import standings
 from jaxrl.evaluation.comparison import PLAN_FILE, Comparison
 from jaxrl.evaluation.figures import plot_comparison, plot_metrics
+from jaxrl.runtime.credentials import without_secrets
 from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.runtime.storage import absolute, location, write_whole
 
@@ -72,5 +73,5 @@ def _of_comparison(path: Path) -> dict[str, Any]:
         table=standings.table(rows),
         remarks=standings.remarks(rows),
         samples=[x | {"arm": arm.folder} for arm, run in firsts for x in _samples(run)],
-        config=(path / PLAN_FILE).read_text(encoding="utf-8"),
+        config=json.dumps(without_secrets(json.loads((path / PLAN_FILE).read_bytes())), indent=2),
     )

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from jaxrl.advisers import Question, Remote, Reply, adviser_of
+from jaxrl.advisers import Question, Remote, Reply, adviser_of, writing_limit
 from jaxrl.episode import Episode, Prompt, Role, Source, Span
 from jaxrl.models.reading import Reader
 from jaxrl.models.steering import Steering
@@ -96,9 +96,10 @@ class Actor:
         changes = dict(sampler=sampler, params=model.params, decoding=decoding, tools=None)
         return dataclasses.replace(self, **changes)
 
-    def consult(self, name: str, questions: Sequence[Question]) -> list[str | None]:
+    def consult(self, name: str, questions: Sequence[Question], limit: int = 0) -> list[str | None]:
         """Another model's greedy replies, or None where it gave none. One host asks a server."""
-        adviser, limit = adviser_of(name, self.models), self.decoding.max_new_tokens
+        adviser = adviser_of(name, self.models)
+        limit = limit or max(writing_limit(adviser), self.decoding.max_new_tokens)
 
         def replies() -> list[Any]:
             return [x if isinstance(x, Reply) else (None, 0) for x in adviser.ask(questions, limit)]

@@ -45,7 +45,9 @@ def acted(
         episodes = sample(other, [other.encoded(prompt) for prompt in asked], key)
     else:
         rows = [(number, p) for number, p in enumerate(asked) for _ in range(p.copies)]
-        texts = actor.consult(name, [prompt.problem.prompt for _, prompt in rows])
+        texts = actor.consult(
+            name, [prompt.problem.prompt for _, prompt in rows], actor.decoding.max_new_tokens
+        )
         episodes = [Episode(p, n, [], text or "") for (n, p), text in zip(rows, texts, strict=True)]
     for episode in episodes:
         episode.role, episode.spare = role, not (player.trained and name in learners)

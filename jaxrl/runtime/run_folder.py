@@ -14,6 +14,7 @@ from typing import Any
 from jaxrl.errors import JaxrlError
 from jaxrl.runtime import buckets, storage
 from jaxrl.runtime.checkpoints import Checkpoints
+from jaxrl.runtime.credentials import without_secrets
 from jaxrl.runtime.storage import write_whole
 from jaxrl.runtime.stored_configs import upgraded
 
@@ -121,7 +122,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         self.fingerprints()
-        return upgraded(self._json("config.json"))
+        return upgraded(without_secrets(self._json("config.json")))
 
     def append(self, log: str, lines: Sequence[Mapping[str, Any]]) -> None:
         storage.append(self._log(log), "".join(to_json(line) + "\n" for line in lines))

@@ -11,6 +11,7 @@ from typing import Any
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.runtime import activity, buckets, hosts
 from jaxrl.runtime.checkpoints import Best
+from jaxrl.runtime.credentials import readdressed
 from jaxrl.runtime.run_folder import RunFolder, to_json
 from jaxrl.training.budgets import seconds_of, tokens_of
 from jaxrl.training.experiment import Experiment
@@ -30,6 +31,7 @@ _FREE = re.compile(
 
 def changed_keys(before: Any, after: Any, also: tuple[str, ...] = ()) -> list[str]:
     """Describes the differences between two configs that would change a run's result."""
+    before = readdressed(storable(before), storable(after))
     # A config from an earlier release lacks the keys that were added since. One that names a
     # notebook's function cannot be resolved, and is taken as it is.
     with contextlib.suppress(JaxrlError):

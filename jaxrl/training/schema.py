@@ -21,6 +21,7 @@ from jaxrl.objectives import CORRECTIONS, FOLLOWS, NORMALIZERS, TERMS, VALUE_LOS
 from jaxrl.rewards import REWARDS, panel
 from jaxrl.rewards.shaping import SHAPING
 from jaxrl.rollouts import LIMITS, NODE_VALUES, ROLLOUTS
+from jaxrl.runtime.credentials import refuse_secrets
 from jaxrl.selection import GATES, REFILLS, REPLAYS
 from jaxrl.surveys import PROBES, SUBSETS
 from jaxrl.tasks import TASKS
@@ -119,7 +120,7 @@ def plain(value: Any) -> Any:
 
 def resolve(config: Any) -> ConfigDict:
     """Returns a complete, checked copy of a config."""
-    given = plain(config)
+    refuse_secrets(given := plain(config))
     if not isinstance(given, dict):
         raise JaxrlError(f"A config is a ConfigDict or a dict, not {excerpt(config)}.")
     resolved = _section(given, run_defaults() | stage_defaults(), "", "")

@@ -16,7 +16,9 @@ from jaxrl.rollouts.worked import taught
 def solutions_of(actor: Actor, prompts: Sequence[Prompt]) -> list[list[str]]:
     """For each prompt, what the model `teacher` gets right, or else the data's solutions."""
     if "teacher" in actor.models:
-        said = actor.consult("teacher", [prompt.problem.prompt for prompt in prompts])
+        said = actor.consult(
+            "teacher", [prompt.problem.prompt for prompt in prompts], actor.decoding.max_new_tokens
+        )
         tries = {n: taught(actor, prompts[n], text, n) for n, text in enumerate(said) if text}
         actor.grade(list(tries.values()))
         right = {n: [episode.text] for n, episode in tries.items() if episode.verdict.correct}
