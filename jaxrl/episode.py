@@ -86,6 +86,8 @@ class Call:
     """A tool call or an environment's step: whether it worked, at which token, and its size.
 
     A step also has a `reward`, an `info` of numbers and texts, and a `digest` of its observation.
+    A tool call has its `name`, `arguments` and `reply`, and starts `offset` characters into its
+    `turn`.
     """
 
     ok: bool
@@ -95,6 +97,11 @@ class Call:
     reward: float = 0.0
     info: dict[str, Any] = dataclasses.field(default_factory=dict)
     digest: int = 0
+    name: str = ""
+    arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    reply: str | None = None
+    turn: int = 0
+    offset: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +115,7 @@ class Verdict:
         marks: Rewards for parts of the text: start, end, value, and whether each token gets it.
         tokens: The same, for each token after the prompt.
         extracted: What the verifier took for the completion's answer, if it says.
+        logged: What else the reward wants shown in the transcript, by name.
     """
 
     reward: float | None = None
@@ -118,6 +126,7 @@ class Verdict:
     marks: Sequence[tuple[int, int, float, bool]] = ()
     tokens: Sequence[float] = ()
     extracted: str | None = None
+    logged: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -152,6 +161,11 @@ class Episode:
     def reported(self, name: str) -> list[Any]:
         """What its environment's steps had under this name in their `info`."""
         return [call.info[name] for call in self.calls or () if name in call.info]
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether it ran out of tokens, turns or time."""
+        return self.finish in (Finish.TRUNCATED, Finish.UNFINISHED)
 
     @property
     def actions(self) -> list[str]:

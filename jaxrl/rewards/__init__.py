@@ -37,13 +37,13 @@ from jaxrl.rewards import (
     verilog,
     written_tests,
 )
-from jaxrl.rewards.automatic import automatic
+from jaxrl.rewards.automatic import automatic, is_correct
 from jaxrl.rewards.bleu import token_bleu
 from jaxrl.rewards.knights_knaves import knights_knaves
 from jaxrl.rewards.maths import math_correct
 from jaxrl.rewards.text import exact_match
 
-__all__ = ["exact_match", "knights_knaves", "math_correct", "token_bleu"]
+__all__ = ["exact_match", "is_correct", "knights_knaves", "math_correct", "token_bleu"]
 
 _BY_OWN_NAME: list[Callable[..., Any]] = [
     *(exact_match, text.likeness, text.marked, text.same_items, knights_knaves, maths.boxed),
@@ -74,7 +74,7 @@ _BY_OWN_NAME: list[Callable[..., Any]] = [
 ]
 REWARDS: Library = {
     "auto": automatic,
-    "final_answer": text.final_answer_match,
+    "final_answer": maths.final_answer_match,
     "integer": text.integer_match,
-    "math": math_correct,
+    "math": maths.math_match,
 } | {reward.__name__: reward for reward in _BY_OWN_NAME}

@@ -1,17 +1,17 @@
 """The default reward, which picks a verifier from the look of each answer."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.pieces import traits
 from jaxrl.rewards.gym import reasoning_gym
 from jaxrl.rewards.knights_knaves import knights_knaves, true_roles
-from jaxrl.rewards.maths import math_correct
+from jaxrl.rewards.maths import Score
+from jaxrl.rewards.reader import judge
+from jaxrl.rewards.reader.kinds import Kind, kind_of, references
 from jaxrl.rewards.sql import sql
 from jaxrl.rewards.structured import json_schema
-from jaxrl.rewards.text import accepted, final_answer_match, marked_answer
 from jaxrl.rewards.unit_tests import unit_tests
 from jaxrl.rewards.verilog import is_verilog, verilog
 
@@ -27,30 +27,63 @@ _BY_KEY: dict[str, Callable[[str, Any], Any]] = {
 def workers_for(answer: Any) -> int:
     """How many calls of its verifier may run at once."""
     slow = is_verilog(answer) or (isinstance(answer, dict) and answer.keys() & _BY_KEY)
-    return traits(verifier_for(answer)).workers if slow else 1
+    verifier = verifier_for(answer) if slow else None
+    return traits(verifier).workers if verifier else 1
 
 
-def _is_maths(answer: str) -> bool:
-    if marked_answer(answer) is not None or "\\" in answer:
-        return True
-    # Digits with a leading zero are a code, and digits among several words are a sentence.
-    if re.fullmatch(r"0\d+", answer) or len(re.findall(r"[^\W\d]{3,}", answer)) > 1:
-        return False
-    return bool(re.search(r"\d", answer))
-
-
-def verifier_for(answer: Any) -> Callable[[str, Any], Any]:
+def verifier_for(answer: Any) -> Callable[[str, Any], Any] | None:
+    """None for an answer that is only read and compared."""
     if true_roles(answer):
         return knights_knaves
     if isinstance(answer, dict):
         for key in (key for key in _BY_KEY if answer.get(key) is not None):
             return _BY_KEY[key]
         raise JaxrlError(f"no built-in verifier reads {excerpt(answer)}; set --config.reward")
-    if is_verilog(answer):
-        return verilog
-    return math_correct if all(map(_is_maths, accepted(answer))) else final_answer_match
+    return verilog if is_verilog(answer) else None
 
 
-def automatic(completion: str, answer: Any) -> Any:
-    """Tests, a query, a schema or a module are run. Otherwise it is roles, maths or text."""
-    return verifier_for(answer)(completion, answer)
+def choice_for(answer: Any, lists: str | None = None) -> str:
+    """The name of its verifier, or of its kind."""
+    if verifier := verifier_for(answer):
+        return verifier.__name__
+    kind = kind_of(next(iter(references(answer, lists)), ""))
+    return "math_correct" if kind in (Kind.NUMBER, Kind.FORMULA) else kind.value
+
+
+def automatic(
+    completion: str,
+    answer: Any,
+    prompt: Any = "",
+    cut_off: bool = False,
+    *,
+    lists: str | None = None,
+) -> Any:
+    """Tests, a query, a schema or a module are run. Other answers are compared by their kind."""
+    if verifier := verifier_for(answer):
+        return verifier(completion, answer)
+    return Score.of(judge(completion, answer, prompt, cut_off, lists=lists))
+
+
+def is_correct(
+    completion: str,
+    answer: Any,
+    prompt: Any = "",
+    cut_off: bool = False,
+    *,
+    lists: str | None = None,
+) -> bool:
+    """The default reward's verdict.
+
+    Args:
+        completion: What the model wrote.
+        answer: A number, a formula, an option's letter, a text, a list, or a worked solution that
+            marks one. Tests, a query, a schema or a module are run.
+        prompt: Text or chat messages. An answer that only restates it is wrong.
+        cut_off: Whether the completion hit its limit. Then only a marked, complete answer counts.
+        lists: "any" if a list holds alternatives, or "whole" if it is the answer. Unset, only a
+            list of texts holds alternatives.
+    """
+    result = automatic(completion, answer, prompt, cut_off, lists=lists)
+    if isinstance(result, Mapping):
+        result = result.get("correct", result.get("reward"))
+    return bool(result and result >= 1)

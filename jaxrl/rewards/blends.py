@@ -9,8 +9,8 @@ from jaxrl import pieces
 from jaxrl.episode import Episode, Verdict
 from jaxrl.problem import is_labelled
 from jaxrl.rewards.grader import Moment
+from jaxrl.rewards.reader import episode_ballots
 from jaxrl.rewards.routes import by_group, repriced
-from jaxrl.rewards.text import given_answer
 
 
 def structure_first(
@@ -63,9 +63,10 @@ def label_or_vote(
         # A group of one is an evaluation, where a vote would always be won.
         if is_labelled(group[0].prompt.problem.columns) or len(group) == 1:
             return repriced(verifier, group, moment, lambda _, v: Verdict(v.reward, v.correct))
-        answers = [given_answer(episode.text) for episode in group]
-        (winner, most), (_, second), *_ = [*Counter(answers).most_common(2), ("", 0)]
-        wins = [most > second and answer == winner for answer in answers]
-        return [{"reward": won, "correct": won} for won in wins]
+        answers = episode_ballots(group)
+        ranked = Counter(filter(None, answers)).most_common(2)
+        (winner, most), (_, second), *_ = [*ranked, ("", 0), ("", 0)]
+        wins = [(most > second and answer == winner, answer or "") for answer in answers]
+        return [{"reward": won, "correct": won, "extracted": answer} for won, answer in wins]
 
     return by_group(episodes, results)

@@ -11,20 +11,20 @@ import numpy as np
 from jaxrl.episode import Episode
 from jaxrl.pieces import piece
 from jaxrl.rewards.bleu import bleu_of
+from jaxrl.rewards.reader import commonest, episode_ballots, judge
 from jaxrl.rewards.routes import by_group, by_key
 from jaxrl.rewards.text import accepted, given_answer, token_f1
 
 
-def _label(group: Sequence[Episode]) -> str | None:
-    """The commonest answer that is not empty. Of two, the first."""
-    votes = Counter(filter(None, (given_answer(episode.text) for episode in group)))
-    return max(votes, key=votes.__getitem__, default=None)
-
-
 def _voted(group: Sequence[Episode], voters: Sequence[Episode]) -> list[Any]:
-    label, answer = _label(voters), group[0].prompt.problem.answer
-    watched = {} if answer is None else {"label_accuracy": label in accepted(answer)}
-    return [{"reward": given_answer(episode.text) == label} | watched for episode in group]
+    """One with no answer that can be read abstains. Of two answers as common, the first wins."""
+    answers = episode_ballots([*group, *voters])
+    own, votes = answers[: len(group)], answers[len(group) :]
+    label, watched = None if (first := commonest(votes)) is None else votes[first], {}
+    if (problem := group[0].prompt.problem).answer is not None:
+        right = label is not None and judge(label, problem.answer, problem.prompt).correct
+        watched = {"label_accuracy": right}
+    return [{"reward": a is not None and a == label, "extracted": a or ""} | watched for a in own]
 
 
 @piece(min_group=2)
@@ -57,12 +57,12 @@ def answer_frequency(episodes: Sequence[Episode], *, entropy_weight: float = 0.7
     """TTRV: an answer's share of its group, less the entropy of those shares over its most."""
 
     def results(group: list[Episode]) -> list[Any]:
-        answers = [given_answer(episode.text) for episode in group]
-        shares = {answer: count / len(group) for answer, count in Counter(answers).items()}
+        counts = Counter(answers := episode_ballots(group))
+        votes = len(group) - counts.pop(None, 0)
+        shares = {answer: count / votes for answer, count in counts.items()}
         entropy = -sum(x * math.log(x) for x in shares.values()) / math.log(max(len(shares), 2))
-        return [
-            {"reward": shares[a] - entropy_weight * entropy, "entropy": entropy} for a in answers
-        ]
+        fields = ((counts[a] / len(group) - entropy_weight * entropy, a or "") for a in answers)
+        return [{"reward": x, "entropy": entropy, "extracted": answer} for x, answer in fields]
 
     return by_group(episodes, results)
 

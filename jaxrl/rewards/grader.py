@@ -6,22 +6,29 @@ import contextlib
 import functools
 import inspect
 import itertools
-import math
-import numbers
 import threading
-import types
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl import pieces
 from jaxrl.episode import Episode, Finish, Prompt, Verdict
 from jaxrl.errors import JaxrlError, Unscorable, excerpt
 from jaxrl.problem import Problem
-from jaxrl.rewards.automatic import automatic, verifier_for, workers_for
-from jaxrl.tasks.layouts import raw_answer
+from jaxrl.rewards import alarms
+from jaxrl.rewards.automatic import automatic, choice_for, workers_for
+from jaxrl.rewards.conventions import (
+    TRL_NAMES,
+    Logs,
+    trainer_state,
+    trl_arguments,
+    verl_arguments,
+    verl_batch_arguments,
+)
+from jaxrl.rewards.reader.typesetting import asked_in
+from jaxrl.rewards.results import verdict_of, with_logs
+from jaxrl.tools import background
 
-_VERL_ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
 # A reward need not be safe to call from two threads.
 _LOCKS: dict[Any, threading.RLock] = defaultdict(threading.RLock)
 _MOST_AWAITED = 64
@@ -31,6 +38,8 @@ class Moment(NamedTuple):
     """Where the run is when it grades, and what it has to offer. Only training keeps `notes`.
 
     `correct_at` is that of the reward that is called, for any verifier that it hands episodes to.
+    `epoch_share` is the share of the problems that one step draws, and `form` that of the
+    conversations that a TRL reward gets.
     """
 
     step: int = 0
@@ -41,23 +50,31 @@ class Moment(NamedTuple):
     tokenizer: Any = None
     notes: Any = None
     correct_at: float = 1.0
+    epoch_share: float = 0.0
+    form: str = "asked"
 
 
 class Grader:
     """Gives episodes their verdicts. The names of the function's parameters tell its signature.
 
-    - TRL's, with `completions`: one call for all episodes, with a list for each column, and by
-      name also `problems`, `groups`, `episodes`, `moment` and the fields of a `Moment`.
-      With `episodes`, it need not take `completions`.
-    - verl's, with `solution_str`: one call for each episode.
-    - Ours: the completion, then by name any of `answer`, `prompt`, `source`, `problem`, `progress`
-      and the row's columns. A second parameter of any other name gets the answer.
+    - TRL's, with `completions` or another of its names: one call for all episodes, with a list for
+      each column, and by name also `problems`, `groups`, `episodes`, `moment` and the fields of a
+      `Moment`.
+    - verl's: one call for each episode, with `solution_str`, or by position if `data_source` comes
+      first; or one call for all, with `solution_strs`.
+    - Ours: the completion, then by name any of `answer`, `prompt`, `source`, `problem`, `cut_off`,
+      `progress` and the row's columns. A second parameter of any other name gets the answer.
+
+    A function that is annotated to return a `Callable` is called once, to make the reward.
     """
 
     def __init__(self, function: functools.partial[Any], correct_at: float = 1.0):
-        self._function, self._correct_at = function, correct_at
-        parameters = inspect.signature(function).parameters.values()
         self.name = pieces.label(function)
+        if "Callable" in str(inspect.signature(function).return_annotation):
+            function = _made(function)
+        self._function, self._correct_at = function, correct_at
+        self._traits = pieces.traits(function)
+        parameters = inspect.signature(function).parameters.values()
         self.settings = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._parameters = {
@@ -65,12 +82,40 @@ class Grader:
             for p in parameters
             if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in function.keywords
         }
+        self._convention = self._convention_by_names()
+
+    def _convention_by_names(self) -> str:
+        names = list(self._parameters)
+        if "solution_strs" in names or names[:1] == ["data_sources"]:
+            return "verl_batch"
+        if "solution_str" in names:
+            return "verl"
+        if {"completions", "episodes"} & {*names} or (not names and self._takes_any):
+            return "trl"
+        if TRL_NAMES & {*names[:1]} or (TRL_NAMES & {*names} and "completion" not in names):
+            return "trl"
+        prime = names[:1] == ["data_source"] or (names[:1] == ["task"] and len(names) == 4)
+        if prime and not {"completion", "answer"} <= {*names}:
+            return "verl_positional" if len(names) > 2 else "verl"
+        return "ours"
+
+    @property
+    def _wants_messages(self) -> bool:
+        """Whether its annotation takes nothing but chats, as those of TRL's own rewards do."""
+        declared = str(getattr(self._parameters.get("completions"), "annotation", "")).lower()
+        return declared.replace("typing.", "").startswith("list[list[dict") and "|" not in declared
+
+    @property
+    def reads_answers(self) -> bool:
+        """Whether it is one of the built-in verifiers of a final answer."""
+        return self.name.startswith("jaxrl.") and "lists" in self.settings
 
     def describe(self, prompts: Sequence[Prompt]) -> str:
         """The reward's name or, for the default one, the verifiers that it picks."""
         if self._function.func is not automatic:
             return self.name
-        picked = Counter(verifier_for(prompt.problem.answer).__name__ for prompt in prompts)
+        lists = self.settings["lists"]
+        picked = Counter(choice_for(prompt.problem.answer, lists) for prompt in prompts)
         return ", ".join(f"{name} ({count:,})" for name, count in picked.most_common())
 
     @property
@@ -91,42 +136,62 @@ class Grader:
     @property
     def coupled(self) -> bool:
         """Whether one group's rewards depend on another's episodes, or on earlier steps."""
-        return "notes" in self._parameters or pieces.traits(self._function).coupled
+        return "notes" in self._parameters or self._traits.coupled
+
+    @property
+    def stays_on_thread(self) -> bool:
+        """Whether it is a user's plain function, which may do what only the main thread can."""
+        function = self._function.func
+        awaited = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        return not (awaited or self.name.startswith("jaxrl.") or self._traits.workers > 1)
+
+    @property
+    def uses_signals(self) -> bool:
+        """Whether it may time itself with an alarm, as math-verify does."""
+        return self.stays_on_thread and alarms.uses_signals(self._function.func)
 
     def verdicts(self, episodes: Sequence[Episode], moment: Moment) -> list[Verdict]:
         if not episodes:
             return []
-        workers = self._workers(episodes)
+        workers, logs = self._workers(episodes), Logs()
         with _LOCKS[id(self._function.func)] if workers == 1 else contextlib.nullcontext():
-            together = {"completions", "episodes"} & self._parameters.keys()
-            results = (
-                self._together(episodes, moment)
-                if together
-                else self._each(episodes, moment, workers)
-            )
-        # A fault of the tools is not the policy's wrong answer.
-        return [
-            self._verdict(Unscorable(e.fault) if e.finish == Finish.ERROR else result, e)
-            for e, result in zip(episodes, results, strict=True)
-        ]
+            if self._convention in ("trl", "verl_batch"):
+                results = self._together(episodes, moment, logs)
+            else:
+                results = self._each(episodes, moment, workers)
+        if self._convention.startswith("verl"):
+            results = map(_as_verl_reads, results)
+        verdicts, metrics = [], logs.means()
+        for row, (episode, result) in enumerate(zip(episodes, results, strict=True)):
+            # A fault of the tools is not the policy's wrong answer.
+            result = Unscorable(episode.fault) if episode.finish == Finish.ERROR else result
+            verdict = verdict_of(result, episode, self.name, self._correct_at)
+            verdicts.append(with_logs(verdict, metrics, logs.row(row)))
+        return verdicts
 
     def _workers(self, episodes: Sequence[Episode]) -> int:
         if self._function.func is not automatic:
-            return pieces.traits(self._function).workers
+            return self._traits.workers
         answers = (episode.prompt.problem.answer for episode in episodes)
         return max(workers_for(answer) for answer in answers)
 
-    def _together(self, episodes: Sequence[Episode], moment: Moment) -> Any:
-        moment = moment._replace(correct_at=self._correct_at)
-        groups, problems = [e.group for e in episodes], [e.prompt.problem for e in episodes]
-        own = dict(
-            groups=groups, problems=problems, episodes=episodes, moment=moment, **moment._asdict()
-        )
-        offered = {name: own[name] for name in own.keys() & self._parameters}
-        offered, where = self._trl_arguments(episodes, moment) | offered, f"at step {moment.step}"
+    def _together(self, episodes: Sequence[Episode], moment: Moment, logs: Logs) -> Any:
+        if self._convention == "verl_batch":
+            offered = verl_batch_arguments(episodes)
+        else:
+            moment = moment._replace(correct_at=self._correct_at)
+            groups, problems = [e.group for e in episodes], [e.prompt.problem for e in episodes]
+            own = dict(groups=groups, problems=problems, episodes=episodes, moment=moment)
+            own |= moment._asdict()
+            offered = trl_arguments(episodes, "chat" if self._wants_messages else moment.form)
+            offered |= dict(log_metric=logs.log_metric, log_extra=logs.log_extra)
+            offered["trainer_state"] = trainer_state(moment.step, moment.steps, moment.epoch_share)
+            offered |= {name: own[name] for name in own.keys() & self._parameters}
+        where = f"at step {moment.step}"
         (results,) = self._awaited([self._call(offered, where)], [where])
         if isinstance(results, Unscorable):
             return [results] * len(episodes)
+        results = list(results) if isinstance(results, Iterator) else results
         if not hasattr(results, "__len__") or len(results) != len(episodes):
             count = f"{len(results)} values" if hasattr(results, "__len__") else excerpt(results)
             raise JaxrlError(
@@ -138,6 +203,11 @@ class Grader:
     def _each(self, episodes: Sequence[Episode], moment: Moment, workers: int) -> list[Any]:
         timing = {"progress": moment.progress} if self.follows_progress else {}
         calls = [self._arguments(episode) | timing for episode in episodes]
+        if self.reads_answers and moment.tokenizer:
+            for episode, call in zip(episodes, calls, strict=True):
+                # Some chat templates open the thought, which the completion must then close.
+                if moment.tokenizer.decode(episode.prompt.ids[-8:]).rstrip().endswith("<think>"):
+                    call["prompt"] = f"{asked_in(call['prompt'])}\n<think>"
         places = list(map(_whereabouts, episodes))
         if min(workers, len(calls)) == 1:
             return self._awaited(list(map(self._call, calls, places)), places)
@@ -145,33 +215,42 @@ class Grader:
             return self._awaited(list(threads.map(self._call, calls, places)), places)
 
     def _awaited(self, results: list[Any], places: Sequence[str]) -> list[Any]:
-        """With the coroutines among them run concurrently."""
+        """With the coroutines among them run concurrently, on the loop that lasts for the run."""
 
         async def settle(result: Any, where: str, room: asyncio.Semaphore) -> Any:
             async with room:
                 try:
                     return await result if inspect.isawaitable(result) else result
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     return self._fault(error, where)
 
         async def every() -> list[Any]:
             room = itertools.repeat(asyncio.Semaphore(_MOST_AWAITED))
-            return await asyncio.gather(*map(settle, results, places, room))
+            tasks = list(map(asyncio.create_task, map(settle, results, places, room)))
+            try:
+                return await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
 
         if not any(map(inspect.isawaitable, results)):
             return results
-        # On a thread of its own, because a notebook's thread already runs a loop.
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, every()).result()
+        future = background.started(every())
+        try:
+            return future.result()
+        finally:
+            future.cancel()
 
     def _arguments(self, episode: Episode) -> dict[str, Any]:
         problem = episode.prompt.problem
-        if "solution_str" in self._parameters:
-            extra = problem.columns.get("extra_info") or {}
-            values = (problem.source, episode.text, raw_answer(problem), extra)
-            return dict(zip(_VERL_ARGUMENTS, values, strict=True))
+        if self._convention == "verl":
+            return verl_arguments(episode)
+        if self._convention == "verl_positional":
+            return dict(zip(self._parameters, verl_arguments(episode).values(), strict=False))
         offered = {**problem.columns, "problem": problem}
         offered |= dict(prompt=problem.prompt, source=problem.source, answer=problem.answer)
+        if "cut_off" in self._parameters:
+            offered["cut_off"] = episode.cut_off
         first, second, *_ = [*self._parameters, "completion", "answer"]
         offered["completion" if "completion" in self._parameters else first] = episode.text
         if (
@@ -182,22 +261,6 @@ class Grader:
         if problem.answer is None and "answer" in self._parameters:
             raise _no_answer(problem, self.name)
         return offered
-
-    def _trl_arguments(self, episodes: Sequence[Episode], moment: Moment) -> dict[str, Any]:
-        problems = [episode.prompt.problem for episode in episodes]
-        names = dict.fromkeys(name for problem in problems for name in problem.columns)
-        offered: dict[str, Any] = {"answer": [problem.answer for problem in problems]}
-        offered |= {name: [problem.columns.get(name) for problem in problems] for name in names}
-        offered.pop("prompt", None)
-        return offered | dict(
-            prompts=[problem.prompt for problem in problems],
-            completions=[
-                e.text if isinstance(p.prompt, str) else [{"role": "assistant", "content": e.text}]
-                for e, p in zip(episodes, problems, strict=True)
-            ],
-            completion_ids=[episode.ids for episode in episodes],
-            trainer_state=types.SimpleNamespace(global_step=moment.step, max_steps=moment.steps),
-        )
 
     def _call(self, offered: dict[str, Any], where: str) -> Any:
         for name, parameter in self._parameters.items():
@@ -211,12 +274,14 @@ class Grader:
             for name, value in offered.items()
             if name in self._parameters or (self._takes_any and name not in self._function.keywords)
         }
+        by_place = [n for n, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY]
+        first = [passed.pop(name) for name in by_place if name in passed]
         try:
-            return self._function(**passed)
+            return self._function(*first, **passed)
         except Exception as error:
             return self._fault(error, where)
 
-    def _fault(self, error: Exception, where: str) -> Unscorable:
+    def _fault(self, error: BaseException, where: str) -> Unscorable:
         if isinstance(error, Unscorable):
             return error
         raise JaxrlError(
@@ -224,48 +289,23 @@ class Grader:
             "it, or have it return None for a completion that it cannot score."
         ) from error
 
-    def _verdict(self, result: Any, episode: Episode) -> Verdict:
-        if isinstance(result, Verdict):
-            return result
-        if isinstance(result, Unscorable):
-            problem = episode.prompt.problem
-            where = problem.origin or excerpt(problem.prompt, 40)
-            return Verdict(fault=f"{where.replace(': ', ' ')}: {result}")
-        fields = dict(result) if isinstance(result, Mapping) else {"reward": result}
-        value = fields.pop("reward" if "reward" in fields else "score", result)
-        if value is None:
-            return Verdict()
-        if (reward := _number(value)) is None:
-            raise JaxrlError(
-                f"The reward {self.name} returned {excerpt(result)}. Return a number, a bool, "
-                "None, or a dict with one of those under 'reward' or 'score'."
-            )
-        marks = self._marks(fields)
-        if not all(abs(x) < 1e38 for x in (reward, *(mark[2] for mark in marks))):
-            return Verdict()  # NaN, or infinite in float32.
-        stated = _number(fields.pop("correct" if "correct" in fields else "acc", None))
-        numeric = {str(name): _number(field) for name, field in fields.items()}
-        extras = {name: n for name, n in numeric.items() if n is not None and math.isfinite(n)}
-        correct = reward >= self._correct_at if stated is None else stated >= 1
-        return Verdict(reward, correct, extras, marks=marks)
 
-    def _marks(self, fields: Mapping[str, Any]) -> Any:
-        """A step's reward is for its last token, and a span's for each of its tokens."""
-        listed = (name for name in ("steps", "spans") if isinstance(fields.get(name), list))
-        try:
-            return [
-                (int(a), int(b), float(x), n == "spans") for n in listed for a, b, x in fields[n]
-            ] or ()
-        except (TypeError, ValueError) as error:
-            raise JaxrlError(
-                f"The reward {self.name} returned steps or spans that are not (start, end, reward)."
-            ) from error
+def _made(factory: functools.partial[Any]) -> functools.partial[Any]:
+    """The reward that a factory, such as TRL's `get_soft_overlong_punishment`, returns."""
+    try:
+        return functools.partial(factory())
+    except (TypeError, ValueError) as error:
+        raise JaxrlError(
+            f"{pieces.label(factory)} makes a reward from its settings, and failed: {error}. Set "
+            "each as --config.reward.NAME=VALUE, or under the component's own key."
+        ) from error
 
 
-def _number(value: Any) -> float | None:
-    if getattr(value, "shape", None) == ():
-        value = value.item()
-    return float(value) if isinstance(value, numbers.Real) else None
+def _as_verl_reads(result: Any) -> Any:
+    """Its managers take a dict's `score`, whatever else it has, or a sequence's first item."""
+    if isinstance(result, Mapping) and "score" in result:
+        return {name: x for name, x in result.items() if name != "reward"}
+    return result[0] if isinstance(result, tuple | list) and result else result
 
 
 def _whereabouts(episode: Episode) -> str:

@@ -7,10 +7,12 @@ from typing import Any
 
 from jaxrl import pieces
 from jaxrl.episode import Episode, Verdict
-from jaxrl.errors import unknown
+from jaxrl.errors import JaxrlError, excerpt, unknown
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
 from jaxrl.rewards.grader import Grader, Moment
+from jaxrl.rewards.reader.kinds import is_ambiguous, references
+from jaxrl.rewards.reader.typesetting import asked_in
 from jaxrl.rewards.routes import by_key, verdicts_of, verifier_key, within
 from jaxrl.rewards.steps import places_of
 
@@ -59,6 +61,7 @@ class Panel:
     Attributes:
         models: What a reward may ask for, the policy among them.
         collective: Whether each host must grade all: a reward is coupled, or runs on the mesh.
+        epoch_share, form: As in a `Moment`.
     """
 
     main: Grader
@@ -68,6 +71,8 @@ class Panel:
     models: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     collective: bool = False
     notes: pieces.Notes | None = None
+    epoch_share: float = 0.0
+    form: str = "asked"
 
     def check(self, problems: Sequence[Problem]) -> None:
         sources = {problem.source for problem in problems}
@@ -79,6 +84,16 @@ class Panel:
         if self.main.settings.keys() >= {"verifiers", "column"}:
             for problem in problems:
                 verifier_key(problem, **self.main.settings)
+        named = {"reward": self.main} | {f"rewards.{n}": p.grader for n, p in self.others.items()}
+        for key, outer in named.items():
+            for grader in (grader for grader in within(outer) if grader.reads_answers):
+                _check_lists(problems, grader.settings["lists"], key, grader is outer)
+
+    @property
+    def uses_signals(self) -> bool:
+        """Whether it must grade on the main thread."""
+        graders = within(self.main, *(part.grader for part in self.others.values()))
+        return any(grader.uses_signals for grader in graders)
 
     @property
     def follows_progress(self) -> bool:
@@ -94,6 +109,7 @@ class Panel:
         progress = self.progress(step, evaluating)
         offered = self.models, self.tokenizer, self.notes or pieces.Notes()
         moment = Moment(step, self.steps, progress, evaluating, *offered)
+        moment = moment._replace(epoch_share=self.epoch_share, form=self.form)
 
         def verdicts(_: Any, rows: list[Episode]) -> list[Verdict]:
             spec = rows[0].prompt.reward
@@ -106,16 +122,19 @@ class Panel:
     def _verdicts(self, episodes: Sequence[Episode], moment: Moment) -> list[Verdict]:
         parts = {"reward": Component(self.main), **self.others}
         with concurrent.futures.ThreadPoolExecutor(len(parts)) as threads:
-            # Programs on the mesh must be launched in one order, so those stay on this thread.
             aside = {
                 name: threads.submit(part.verdicts, episodes, moment)
                 for name, part in self.others.items()
-                if not (self.collective and any(g.uses_models for g in within(part.grader)))
+                if not any(map(self._stays_here, within(part.grader)))
             }
             found = {n: p.verdicts(episodes, moment) for n, p in parts.items() if n not in aside}
             found |= {name: future.result() for name, future in aside.items()}
         rows = ({name: found[name][row] for name in parts} for row in range(len(episodes)))
         return [self._combined(row, moment.progress) for row in rows]
+
+    def _stays_here(self, grader: Grader) -> bool:
+        """Programs on the mesh must be launched in one order, and signals need the main thread."""
+        return grader.stays_on_thread or (self.collective and grader.uses_models)
 
     def _combined(self, verdicts: dict[str, Verdict], progress: float) -> Verdict:
         main = verdicts["reward"]
@@ -124,11 +143,12 @@ class Panel:
         if main.reward is None or not self.others:
             return main
         parts, extras, marks = {"outcome": main.reward}, dict(main.extras), list(main.marks)
-        floors = []
+        floors, logged = [], dict(main.logged)
         for name, part in self.others.items():
             verdict, gated = verdicts[name], part.needs and (verdicts[part.needs].reward or 0) <= 0
             weight = 0.0 if gated else part.weight * (1 + (part.final - 1) * progress)
             parts[f"rewards.{name}"] = weight * (verdict.reward or 0.0)
+            logged |= verdict.logged
             if verdict.reward is not None:
                 extras |= {name: verdict.reward} | {
                     f"{name}/{k}": x for k, x in verdict.extras.items()
@@ -137,7 +157,10 @@ class Panel:
                 floors += [part.floor] * (part.required and verdict.reward <= 0)
         if floors:
             parts, marks = dict.fromkeys(parts, 0.0) | {"outcome": min(floors)}, []
-        return Verdict(sum(parts.values()), main.correct, extras, parts, marks=marks)
+        # Where the verifier only watches, a vote may be all that read an answer.
+        read = next((v.extracted for v in verdicts.values() if v.extracted is not None), None)
+        total = sum(parts.values())
+        return Verdict(total, main.correct, extras, parts, "", marks, extracted=read, logged=logged)
 
     def _on_tokens(self, episode: Episode, verdict: Verdict) -> Verdict:
         """Moves its marks from characters of the episode's text to the tokens that wrote them."""
@@ -148,3 +171,19 @@ class Panel:
             for place in places if each else places[-1:]:
                 tokens[place] += value
         return dataclasses.replace(verdict, marks=[], tokens=tokens)
+
+
+def _check_lists(problems: Sequence[Problem], lists: str | None, key: str, direct: bool) -> None:
+    """A few odd rows among lists of aliases are no cause for doubt, so most must be ambiguous."""
+    references("", lists)
+    listed = [p for p in problems if isinstance(p.answer, list) and len(p.answer) > 1]
+    doubtful = [p for p in listed if not lists and is_ambiguous(p.answer, asked_in(p.prompt))]
+    if 2 * len(doubtful) > len(listed):
+        first = doubtful[0]
+        setting = (
+            f"--config.{key}.lists" if direct else f"the setting lists of {key}'s verifier: lists"
+        )
+        raise JaxrlError(
+            f"{first.origin or excerpt(first.prompt)}: the answer {excerpt(first.answer)} may be "
+            f"one list to write out, or alternatives. Say which, with {setting}=whole or =any."
+        )

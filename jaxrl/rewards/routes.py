@@ -53,7 +53,13 @@ def repriced(
 ) -> list[Any]:
     """The `result` of each episode and its verdict. One that the verifier cannot score stays so."""
     pairs = zip(episodes, verdicts_of(verifier, episodes, moment), strict=True)
-    return [verdict if verdict.reward is None else result(e, verdict) for e, verdict in pairs]
+    return [v if v.reward is None else _with_reading(result(e, v), v) for e, v in pairs]
+
+
+def _with_reading(result: Any, verdict: Verdict) -> Any:
+    if isinstance(result, Verdict):
+        return dataclasses.replace(result, extracted=verdict.extracted)
+    return {"extracted": verdict.extracted, **result} if isinstance(result, Mapping) else result
 
 
 def within(*graders: Grader) -> list[Grader]:

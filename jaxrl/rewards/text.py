@@ -14,19 +14,26 @@ def accepted(answer: Any) -> list[str]:
     return [str(item).strip() for item in (answer if isinstance(answer, list) else [answer])]
 
 
-def last_box(text: str) -> str | None:
-    """The content of the last box, "" if that is never closed, or None if there is no box."""
-    boxes = list(_BOX.finditer(text))
-    if not boxes:
-        return None
-    rest, depth = text[boxes[-1].end() :], 0
-    if not rest.startswith("{"):
-        return re.split(r"[\s$]", rest, maxsplit=1)[0]
-    for brace in _BRACE.finditer(rest):
+def boxes(text: str, most: int) -> list[tuple[int, int, str]]:
+    """The last few boxes: where each starts and ends, and its content, or "" if it never closes."""
+    return [_box(text, opened) for opened in list(_BOX.finditer(text))[-most:]]
+
+
+def _box(text: str, opened: re.Match[str]) -> tuple[int, int, str]:
+    start, depth = opened.end(), 0
+    if not text.startswith("{", start):
+        content = re.split(r"[\s$]", text[start:], maxsplit=1)[0]
+        return opened.start(), start + len(content), content
+    for brace in _BRACE.finditer(text, start):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            return rest[1 : brace.start()].strip()
-    return ""
+            return opened.start(), brace.end(), text[start + 1 : brace.start()].strip()
+    return opened.start(), len(text), ""
+
+
+def last_box(text: str) -> str | None:
+    """The content of the last box, "" if that is never closed, or None if there is no box."""
+    return next((content for _, _, content in boxes(text, 1)), None)
 
 
 def marked_answer(text: str) -> str | None:
@@ -51,12 +58,6 @@ def given_answer(completion: str) -> str:
 def exact_match(completion: str, answer: Any) -> bool:
     """Whether the whole completion is the answer, apart from white space at its ends."""
     return completion.strip() in accepted(answer)
-
-
-def final_answer_match(completion: str, answer: Any) -> bool:
-    """Like `exact_match`, but an answer that the completion marks as final also counts."""
-    finals = [marked_answer(option) or option for option in accepted(answer)]
-    return exact_match(completion, answer) or given_answer(completion) in finals
 
 
 def integer_match(completion: str, answer: Any) -> dict[str, float]:

@@ -9,7 +9,7 @@ from jaxrl.errors import JaxrlError
 from jaxrl.models.reading import Reader
 from jaxrl.pieces import piece
 from jaxrl.rewards.learned import scores
-from jaxrl.rewards.text import given_answer
+from jaxrl.rewards.reader import commonest, episode_ballots
 from jaxrl.rollouts.worked import preferred, taught
 from jaxrl.statistics import samples
 from jaxrl.surveys.probes import Metrics
@@ -113,8 +113,7 @@ def last_token(
     judged, right = scale * (now - before.mean()), np.array([e.verdict.correct for e in episodes])
 
     def voted(group: Sequence[Episode], weights: np.ndarray) -> bool:
-        answers = np.array([given_answer(episode.text) for episode in group], object)
-        return group[int(np.argmax((answers[:, None] == answers) @ weights))].verdict.correct
+        return group[commonest(episode_ballots(group), weights.tolist()) or 0].verdict.correct
 
     weights = np.split(judged.clip(1e-6, 1), np.cumsum([len(group) for group in groups])[:-1])
     on_right, on_wrong = samples.share(judged > 0.5, right), samples.share(judged <= 0.5, ~right)

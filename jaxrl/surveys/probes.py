@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl.episode import Episode, Prompt
 from jaxrl.errors import JaxrlError
 from jaxrl.pieces import piece
-from jaxrl.rewards.text import given_answer
+from jaxrl.rewards.reader import episode_ballots
 from jaxrl.statistics import samples
 from jaxrl.surveys.measures import mean_logprobs
 from jaxrl.surveys.survey import Survey, scored_only, tallies
@@ -33,8 +33,12 @@ def with_intervals(prompts: Sequence[Prompt], named: Mapping[str, np.ndarray]) -
 
 
 def _voted(group: Sequence[Episode], accepted: Sequence[bool] = ()) -> float:
-    answers = [given_answer(episode.text) for episode in group]
-    return group[samples.vote(answers, accepted)].verdict.correct if group else np.nan
+    """Those `accepted` vote, or else all. If none has an answer to read, the first stands."""
+    answers = episode_ballots(group)
+    if not (rows := [row for row, answer in enumerate(answers) if answer is not None]):
+        return group[0].verdict.correct if group else np.nan
+    winner = samples.vote([answers[r] for r in rows], [accepted[r] for r in rows if accepted])
+    return group[rows[winner]].verdict.correct
 
 
 def doubling(k: int) -> list[int]:

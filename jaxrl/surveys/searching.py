@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.episode import Episode, Role
+from jaxrl.episode import Episode, Finish, Role
 from jaxrl.pieces import piece
-from jaxrl.rewards.text import given_answer
+from jaxrl.rewards.reader import ballots, commonest, episode_ballots
 from jaxrl.rollouts.episodes import keys_of
 from jaxrl.rollouts.roles import acted
 from jaxrl.rollouts.search import navigator
 from jaxrl.rollouts.search.growers import Continuing, Playing, planted
-from jaxrl.statistics.samples import vote
 from jaxrl.surveys.probes import Metrics, doubling
 from jaxrl.surveys.survey import Survey
 from jaxrl.trees import Node
@@ -30,10 +29,9 @@ def best_of(leaves: Sequence[Node]) -> Node:
 
 def weighted_vote(leaves: Sequence[Node]) -> Node:
     """The first leaf with the answer whose estimates add up to most."""
-    weights: dict[str, float] = collections.defaultdict(float)
-    for leaf in leaves:
-        weights[given_answer(leaf.text)] += leaf.estimate
-    return max(leaves, key=lambda leaf: weights[given_answer(leaf.text)])
+    cut_off = [leaf.finish in (Finish.TRUNCATED, Finish.UNFINISHED) for leaf in leaves]
+    answers = ballots([leaf.text for leaf in leaves], leaves[0].tree.prompt.problem.prompt, cut_off)
+    return leaves[commonest(answers, [leaf.estimate for leaf in leaves]) or 0]
 
 
 def _accuracy(chosen: Sequence[Node]) -> float:
@@ -112,7 +110,7 @@ def navigation(
         )
         wholes: list[Episode] = [journey.whole for journey in journeys]
         groups = [wholes[at : at + votes] for at in range(0, len(wholes), votes)]
-        picked = [group[vote([given_answer(e.text) for e in group])] for group in groups]
+        picked = [group[commonest(episode_ballots(group)) or 0] for group in groups]
         line[f"{name}/accuracy"] = float(np.mean([episode.verdict.correct for episode in picked]))
         line[f"{name}/return"] = float(np.mean([sum(m[2] for m in j.moves) for j in journeys]))
     return line

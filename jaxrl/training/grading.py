@@ -1,6 +1,8 @@
 """A run's rewards. On several hosts, each grades its own groups, and all learn every verdict."""
 
+import concurrent.futures
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +33,14 @@ def grade_own(
     shared = grader.collective or any(episode.prompt.reward for episode in episodes)
     if own := [episode for episode in episodes if shared or hosts.owns(episode.group)]:
         grader.grade(own, step, evaluating)
+
+
+def begin_grading(
+    threads: concurrent.futures.Executor, grader: Panel, episodes: Sequence[Episode], step: int
+) -> Callable[[], None]:
+    """Returns a wait for the verdicts. A reward that needs signals runs only in that wait."""
+    work = functools.partial(grade_own, grader, episodes, step)
+    return work if grader.uses_signals else threads.submit(work).result
 
 
 def share_verdicts(mesh: Mesh, episodes: Sequence[Episode], grade: Callable[[], object]) -> None:
@@ -80,7 +90,9 @@ def make_panel(config: ConfigDict, tokenizer: Tokenizer, models: Mapping[str, An
         )
     local = "policy" in named or any(isinstance(model, Companion) for model in models.values())
     collective = any(grader.coupled or (local and grader.uses_models) for grader in graders)
-    return Panel(main, others, tokenizer, config.steps, models, collective)
+    # A template that the run adds unasked does not change what a TRL reward gets.
+    form = "stored" if config.data.chat == "auto" else "asked"
+    return Panel(main, others, tokenizer, config.steps, models, collective, form=form)
 
 
 def report_faults(episodes: Sequence[Episode], most: float, note: Callable[[str], None]) -> None:
