@@ -83,6 +83,8 @@ class Experiment:
         self.models = on_rig(models, rig)
         self.grader = grading.make_panel(config, model.tokenizer, {**self.models, **advisers})
         task = problems.load_task(config, self.note)
+        share = config.rollout.prompts / max(len(task.train), 1)
+        self.grader = dataclasses.replace(self.grader, epoch_share=share)
         self.tools = make_partners(config, model.tokenizer, task.train[0], self.grader.models)
         self.fingerprints = {
             "data.path": problems.fingerprint(task.train),

@@ -55,7 +55,7 @@ class Flight:
     chances: dict[str, float]
     groups: list[Group]
     episodes: dict[int, list[Episode]] = dataclasses.field(default_factory=dict)
-    grading: list[Future] = dataclasses.field(default_factory=list)
+    grading: list[Callable[[], None]] = dataclasses.field(default_factory=list)
 
     @property
     def landed(self) -> bool:
@@ -172,7 +172,7 @@ class Pipeline:
                 self._beside = self._sampling.submit(self._advance_beside, weights)
         episodes = [episode for _, group in sorted(flight.episodes.items()) for episode in group]
         with meter.phase("reward"):
-            wait = lambda: [future.result() for future in flight.grading]  # noqa: E731
+            wait = lambda: [finish() for finish in flight.grading]  # noqa: E731
             grading.share_verdicts(experiment.rig.mesh, episodes, wait)
         return Round(episodes, count, dict(flight.chances), state.curriculum)
 
@@ -290,8 +290,8 @@ class Pipeline:
 
     def _reward(self, flight: Flight) -> None:
         if episodes := flight.ready():
-            work = grading.grade_own, self.experiment.grader, episodes, flight.step
-            flight.grading.append(self._rewarder.submit(*work))
+            work = self.experiment.grader, episodes, flight.step
+            flight.grading.append(grading.begin_grading(self._rewarder, *work))
 
     def _restored(self, step: int, problems: list[int], chances: Any, groups: Any) -> Flight:
         prompts = [self.problems[n] for n in problems]

@@ -162,6 +162,7 @@ def transcripts(episodes: Sequence[Episode], step: int, count: int) -> list[dict
             "completion": "".join(span.text for span in episode.spans),
             "answer": str(episode.prompt.problem.answer),
             "extracted": episode.verdict.extracted,
+            **({"logged": episode.verdict.logged} if episode.verdict.logged else {}),
             "reward": episode.verdict.reward,
             "correct": episode.verdict.correct,
             "finish": episode.finish.name.lower(),

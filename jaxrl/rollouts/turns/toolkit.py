@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from jaxrl.episode import Call, Finish, Prompt
 from jaxrl.errors import Unscorable
@@ -45,7 +46,7 @@ class Toolkit(Allowance):
 
         start, tokens = len(completion.ids) - len(turn.ids), range(len(turn.ids))
         places = [start + bisect.bisect_right(tokens, r.offset, key=characters) for r in requests]
-        return functools.partial(self._reply, requests, places, seconds)
+        return functools.partial(self._reply, requests, places, seconds, turn.turn)
 
     def call(self, request: Request, seconds: float) -> tuple[bool, str, float]:
         """Whether it worked, a short reply either way, and the seconds that it ran for."""
@@ -63,7 +64,9 @@ class Toolkit(Allowance):
     def call_all(self, requests: Sequence[Request]) -> list[tuple[bool, str, float]]:
         return list(_THREADS.map(lambda request: self.call(request, self.call_seconds), requests))
 
-    def _reply(self, requests: Sequence[Request], places: Sequence[int], seconds: float) -> Reply:
+    def _reply(
+        self, requests: Sequence[Request], places: Sequence[int], seconds: float, turn: int
+    ) -> Reply:
         outputs: list[str] = []
         calls: list[Call] = []
         for request, place in zip(requests, places, strict=True):
@@ -73,6 +76,7 @@ class Toolkit(Allowance):
                 return Reply((), calls, Finish.ERROR, f"the tool {request.name} failed: {error}")
             seconds -= took
             lines = len(str(request.arguments.get("code", "")).splitlines())
-            calls.append(Call(ok, place, lines, took))
+            said: Any = dict(name=request.name, arguments=dict(request.arguments), reply=output)
+            calls.append(Call(ok, place, lines, took, turn=turn, offset=request.offset, **said))
             outputs.append(output)
         return Reply(self.format.reply_ids(outputs), calls)
