@@ -9,6 +9,7 @@ def get_config() -> ConfigDict:
     config = jaxrl.default_config()
     config.model.path = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.task = dict(name="jaxrl.evaluation.benchmark:fixed_length_prompts", tokens=96)
+    config.data.chat = False
     config.reward = dict(name="jaxrl.evaluation.benchmark:share_of_letters")
     config.steps = 4
     config.rollout.method = dict(name="jaxrl.evaluation.benchmark:scripted_lengths", median=0)

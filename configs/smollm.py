@@ -9,6 +9,8 @@ def get_config() -> ConfigDict:
     config = jaxrl.default_config()
     config.model.path = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.task = dict(name="smallest_number")
+    # Each prompt is a sentence for the model to finish.
+    config.data.chat = False
     config.reward = dict(name="integer")
     config.steps = 60
     config.rollout.prompts = 16

@@ -15,7 +15,7 @@ class Problem:
     """One question.
 
     Attributes:
-        prompt: Text, given to the model as it is, or chat messages, which go through its template.
+        prompt: Text, or chat messages, which go through the model's template.
         answer: What the reward checks against: text, a list or mapping, or None.
         source: The distribution that it comes from. Each source is one arm of a curriculum.
         solution: A worked completion, for supervised stages.
@@ -24,6 +24,8 @@ class Problem:
         rejected: A completion that is worse than `solution`, for training on preferences.
         solution_messages, rejected_messages: Where the data has those as chat messages, the
             messages that follow the prompt, with their tool calls and thoughts.
+        chat: Set by the run. If not None, the variables of the chat template, which then gets a
+            text prompt as a user's message. Rewards still see the text.
     """
 
     prompt: str | Messages
@@ -35,6 +37,7 @@ class Problem:
     rejected: str | None = None
     solution_messages: Messages | None = dataclasses.field(default=None, repr=False)
     rejected_messages: Messages | None = dataclasses.field(default=None, repr=False)
+    chat: Mapping[str, Any] | None = dataclasses.field(default=None, repr=False, compare=False)
 
 
 def cuts_of(text: str, separator: str) -> list[Cut]:
@@ -43,9 +46,17 @@ def cuts_of(text: str, separator: str) -> list[Cut]:
     return list(itertools.pairwise(sorted({0, *ends, len(text)})))
 
 
+def content_of(message: Mapping[str, Any]) -> str:
+    """A message's text. Its content may also be None, or a list of text parts."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return "".join(part if isinstance(part, str) else part["text"] for part in content)
+    return content
+
+
 def text_of(prompt: str | Messages) -> str:
     """A text, or a chat's last message."""
-    return prompt if isinstance(prompt, str) else prompt[-1]["content"]
+    return prompt if isinstance(prompt, str) else content_of(prompt[-1])
 
 
 def gold_answers(answer: Any) -> list[str]:

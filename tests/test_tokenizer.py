@@ -78,6 +78,24 @@ def test_sentencepiece(tmp_path):
     assert library.id_to_piece(Tokenizer(tmp_path).encode("</s>cat")[1])[0] == "c"
 
 
+@pytest.mark.parametrize("way", ["normalizer", "first", "always"])
+def test_a_piece_gets_no_leading_space_and_loses_none(tmp_path, way):
+    vocabulary = {"<s>": 0, "</s>": 1, "▁": 2, "a": 3, "▁a": 4}
+    made = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [("▁", "a")]))
+    made.decoder = tokenizers.decoders.Metaspace()
+    if way == "normalizer":
+        steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+        made.normalizer = tokenizers.normalizers.Sequence(steps)
+    else:
+        made.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme=way)
+    made.add_special_tokens(["<s>", "</s>"])
+    made.save(str(tmp_path / "tokenizer.json"))
+    tokenizer = Tokenizer(tmp_path)
+    assert tokenizer.encode("a") == tokenizer.encode_piece(" a") == [4]
+    assert tokenizer.encode_piece("a</s>a") == [3, *made.encode("a</s>a").ids[1:]]
+    assert (tokenizer.decode([4]), tokenizer.decode_piece([4])) == ("a", " a")
+
+
 def test_templates_have_their_usual_helpers():
     template = "{% generation %}{{ messages[0] | tojson }}{% endgeneration %}"
     message = {"role": "user", "content": "<é> {{ 7 * 7 }}"}

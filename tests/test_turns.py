@@ -23,8 +23,10 @@ DECODING = Decoding(48, stop_ids=tuple(range(25)), stop_strings=("3>",))
 
 
 class Numerals:
-    def decode(self, ids):
+    def decode_piece(self, ids):
         return "".join(f"<{token}>" for token in ids)
+
+    decode = decode_piece
 
 
 class Echo:

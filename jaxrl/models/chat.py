@@ -10,10 +10,14 @@ import jinja2.ext
 import jinja2.sandbox
 
 from jaxrl.errors import JaxrlError
-from jaxrl.problem import Messages
+from jaxrl.problem import Messages, content_of
 
 # Some templates print today's date. A fixed one keeps prompts the same when a run is resumed.
 _DATE = datetime.date(2024, 7, 26)
+_FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
+# Stands for an assistant's words, to show what a template puts around them.
+SAID = "@@said@@"
+THINK, THOUGHT = "<think>", "</think>"
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -41,18 +45,33 @@ def _compile(template: str) -> jinja2.Template:
     return environment.from_string(template)
 
 
-def render_chat(template: str, messages: Messages, whole: bool = False, **variables: Any) -> str:
+def render_chat(template: str, messages: Messages, whole: bool = False, /, **variables: Any) -> str:
     """Returns the text up to where the assistant writes, or else the `whole` conversation.
 
     In the first case, a last assistant message is continued.
     """
-    started = messages[-1]["role"] == "assistant" and not whole
-    try:
-        text = _compile(template).render(
-            messages=messages[:-1] if started else messages,
-            add_generation_prompt=not whole,
-            **{"tools": None, "documents": None, **variables},
-        )
-    except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
-        raise JaxrlError(f"The model's chat template refused the messages: {error}") from error
-    return text + messages[-1]["content"] if started else text
+
+    def render(messages: Messages, whole: bool) -> str:
+        given = dict(messages=messages, add_generation_prompt=not whole)
+        try:
+            return _compile(template).render({"tools": None, "documents": None} | variables | given)
+        except (jinja2.TemplateError, *_FAULTS) as error:
+            raise JaxrlError(f"The model's chat template refused the messages: {error}") from error
+
+    *earlier, last = messages
+    if whole or last["role"] != "assistant":
+        return render(messages, whole)
+    asked, begun = render(earlier, False), content_of(last)
+    # A template closes the thought of a finished turn, which would put this one after it.
+    if THINK not in begun:
+        text, found, _ = render([*earlier, last | {"content": begun + SAID}], True).rpartition(SAID)
+        if found and text.startswith(asked):
+            return text
+    return continued(asked, begun)
+
+
+def continued(prompt: str, reply: str) -> str:
+    """The two together. If both open a thought, it is opened once."""
+    if prompt.rstrip().endswith(THINK) and reply.lstrip().startswith(THINK):
+        return prompt.rstrip().removesuffix(THINK) + reply.lstrip()
+    return prompt + reply

@@ -1,103 +1,221 @@
 """Text and chat messages to token ids and back."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import JaxrlError
-from jaxrl.models.chat import render_chat
-from jaxrl.models.vocabularies import load_vocabulary
+from jaxrl.models.conversation import Asked, Conversation, assistant, shown, user
+from jaxrl.models.template import ChatTemplate, read_templates, shared
+from jaxrl.models.vocabularies import any_of, load_vocabulary, named_tokens
 from jaxrl.models.weights import read_json
-from jaxrl.problem import Messages
+from jaxrl.problem import Cut, Messages, Problem, content_of
 
-# Some chat models end a turn with one of these, but list only their end of text as a stop token.
-_END_OF_TURN = ("<|im_end|>", "<end_of_turn>", "<|eot_id|>")
-_SAID = "@@said@@"
+# Unicode keeps this for a program's own use. Inside a marker, it says that the marker is only text.
+_QUOTE = "\ufdd0"
+# Gemma's base models ship no template, and some of its instruct models do not list this as a stop.
+_ONLY_IN_INSTRUCT_MODELS = "<end_of_turn>"
 
 
 class Tokenizer:
     """A model folder's vocabulary, chat template and stop tokens.
 
+    `encode` and `decode` are for a text on its own. What follows other tokens, such as a
+    completion, is a piece: no space is put before it, and none is taken off.
+
     Attributes:
-        stop_ids: Every id that ends a completion. The first is the one that SFT teaches.
+        stop_ids: Every id that ends a completion. SFT on plain text teaches the first.
+        end_of_turn: The id with which the template ends the assistant's turn, if there is one.
+        is_instruct: Whether the model was tuned on its template. A base model may ship one too,
+            but does not list its end of turn as a stop token.
     """
 
     def __init__(self, folder: Path):
         settings = read_json(folder / "special_tokens_map.json")
         settings |= read_json(folder / "tokenizer_config.json")
-        self._vocabulary = load_vocabulary(folder, settings)
-        self._template = _chat_template(folder, settings)
-        self._special = {
-            key: token["content"] if isinstance(token, dict) else token
-            for key, token in settings.items()
-            if key.endswith("_token") and isinstance(token, str | dict)
-        }
-        self._bos = self._vocabulary.token_id(self._special.get("bos_token", "<s>"))
-        named = [token for token in _END_OF_TURN if token in (self._template or "")]
-        named += [self._special["eos_token"]] if "eos_token" in self._special else []
-        stops = [self._vocabulary.token_id(token) for token in named]
-        for file in ("generation_config.json", "config.json"):
-            listed: Any = read_json(folder / file).get("eos_token_id")
-            stops += listed if isinstance(listed, list) else [listed]
-        self.stop_ids = tuple(dict.fromkeys(stop for stop in stops if stop is not None))
+        named, sources = named_tokens(settings), read_templates(folder, settings)
+        template = ChatTemplate(sources, named)
+        self._template = template if sources else None
+        self._vocabulary = vocabulary = load_vocabulary(folder, settings, template.mentions)
+        self._bos = vocabulary.token_id(named.get("bos_token", "<s>"))
+        markers = vocabulary.markers
+        self._marker = re.compile(f"{any_of(markers)}(?!{_QUOTE})")
+        self._special = re.compile(f"{any_of(filter(markers.get, markers))}(?!{_QUOTE})")
 
-    def encode(self, text: str, *, literal: bool = False) -> list[int]:
-        """The ids of a piece of text, with nothing added. If `literal`, none of them is special."""
-        if literal:
-            return self._vocabulary.encode_literal(text)
-        return self._vocabulary.encode(text, add_special=False)
+        stops = _own_stops(folder, vocabulary.token_id(named.get("eos_token", "")))
+        self.end_of_turn, self.is_instruct = self._ending(stops)
+        self.stop_ids = _distinct(*stops, self.end_of_turn)
+        self._stops = [text for text in markers if vocabulary.token_id(text) in self.stop_ids]
+        if self.is_instruct:
+            self.adopt_template()
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._vocabulary.decode(ids)
+    def adopt_template(self) -> None:
+        """Makes it an instruct model's, as it is once a run has trained it on chats."""
+        self.is_instruct, self.stop_ids = True, _distinct(self.end_of_turn, *self.stop_ids)
 
-    def encode_prompt(self, prompt: str | Messages) -> list[int]:
-        """The ids that the model continues. If it uses a BOS token, they start with one."""
-        if isinstance(prompt, str):
-            ids = self._vocabulary.encode(prompt, add_special=True)
-            # Some tokenizers close every text, but a prompt has to stay open.
-            if ids and ids[-1] in self.stop_ids and ids[-1:] != self.encode(prompt)[-1:]:
-                ids.pop()
-            return ids[1:] if ids[:2] == [self._bos] * 2 else ids
-        return self.encode(self.render(prompt))
+    def _ending(self, stops: Sequence[int]) -> tuple[int | None, bool]:
+        try:
+            closing = self._template.closing.lstrip() if self._template else ""
+        except JaxrlError:
+            # So that prompts go to the template, which then says what it wants.
+            return None, True
+        found = self._marker.match(closing)
+        end = self._vocabulary.token_id(found[0]) if found else None
+        listed = not set(stops).isdisjoint(self.encode(closing))
+        return end, listed or bool(found and found[0] == _ONLY_IN_INSTRUCT_MODELS)
 
-    def usable(self, prompt: str | Messages) -> str | Messages:
-        """For a model with no chat template, a chat becomes its messages' text."""
-        if isinstance(prompt, str) or self._template is not None:
-            return prompt
-        return "".join(message["content"] + "\n" for message in prompt)
-
-    def closing(self, prompt: str | Messages) -> list[int]:
-        """What follows a reply: a stop token, and whatever a chat template puts after it."""
-        if isinstance(prompt, str):
-            return list(self.stop_ids[:1])
-        said = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _SAID}]
-        ids = self.encode(self.render(said, whole=True).partition(_SAID)[2])
-        return ids if set(ids[:1]) & set(self.stop_ids) else list(self.stop_ids[:1])
-
-    def encode_exchange(self, prompt: str | Messages, reply: str) -> list[int]:
-        """A prompt and its whole reply, as a reward model reads them. The reply stays text."""
-        return self.encode_prompt(prompt) + self.encode(reply, literal=True) + self.closing(prompt)
-
-    def frames(self, messages: Messages) -> list[list[int]]:
-        """The ids before each assistant message, and those up to where the next would begin."""
-        hidden = [m | {"content": _SAID} if m["role"] == "assistant" else m for m in messages]
-        return [self.encode(frame) for frame in self.render(hidden).split(_SAID)]
-
-    def render(
-        self, messages: Messages, tools: Sequence[Any] | None = None, whole: bool = False
-    ) -> str:
+    @property
+    def template(self) -> ChatTemplate:
         if self._template is None:
             raise JaxrlError(
                 "The prompt is a chat, but the model has no chat template. Use an instruction-"
                 "tuned model, add chat_template.jinja to its folder, or give prompts as text."
             )
-        return render_chat(self._template, messages, whole, tools=tools, **self._special)
+        return self._template
+
+    def encode(self, text: str, *, literal: bool = False) -> list[int]:
+        """The ids of a text, with no BOS. If `literal`, of a piece in which nothing is a marker."""
+        if literal:
+            return self._vocabulary.encode_literal(text)
+        if _QUOTE in text:
+            return self.encode_piece(text)
+        return self._vocabulary.encode(text, add_special=False)
+
+    def encode_piece(self, text: str) -> list[int]:
+        """The ids of a text that follows other tokens."""
+        literal = self._vocabulary.encode_literal
+        if _QUOTE not in text:
+            start = found.start() if (found := self._marker.search(text)) else len(text)
+            return literal(text[:start]) + self.encode(text[start:])
+        parts = enumerate(self._marker.split(text))
+        pieces = (self.encode(p) if n % 2 else literal(p.replace(_QUOTE, "")) for n, p in parts)
+        return [token for piece in pieces for token in piece]
+
+    def encode_written(self, text: str) -> list[int]:
+        """A piece that a model wrote. It may open a thought or a call, but cannot end a turn."""
+        return self.encode_piece(_quoted(text, self._special))
+
+    def quoted(self, text: str) -> str:
+        """Text from outside, marked so that it stays text in whatever it is put and encoded."""
+        return _quoted(text, self._marker)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._vocabulary.decode(ids)
+
+    def decode_piece(self, ids: Sequence[int]) -> str:
+        """What these ids add to the text before them."""
+        return self._vocabulary.decode_piece(ids)
+
+    def encode_prompt(self, prompt: Asked) -> list[int]:
+        """The ids that the model continues. If it uses a BOS token, they start with one."""
+        if not isinstance(asked := self.shown(prompt), str):
+            return self.encode(self.template.prompt(asked))
+        ids = self._vocabulary.encode(asked, add_special=True)
+        # Some tokenizers close every text, but a prompt has to stay open.
+        if ids and ids[-1] in self.stop_ids and ids[-1:] != self.encode(asked)[-1:]:
+            ids.pop()
+        return ids[1:] if ids[:2] == [self._bos] * 2 else ids
+
+    def shown(self, prompt: Asked) -> str | Conversation:
+        """What this model is given. With no template, it takes another model's text as it is."""
+        if isinstance(prompt, Problem) and isinstance(prompt.prompt, str) and not self._template:
+            return prompt.prompt
+        return shown(prompt)
+
+    def wants_template(self, text: str) -> bool:
+        """Whether this text is a user's message by default."""
+        return self.is_instruct and not self.is_rendered(text)
+
+    def is_rendered(self, text: str) -> bool:
+        """Whether this text was put through the template already."""
+        return self._template is not None and self._template.is_applied(text)
+
+    def usable(self, prompt: str | Messages) -> str | Messages:
+        """A chat for an instruct model, and text for a model with no chat template."""
+        if isinstance(prompt, str):
+            return [user(prompt)] if self.wants_template(prompt) else prompt
+        return prompt if self._template else "".join(content_of(m) + "\n" for m in prompt)
+
+    def closing(self, prompt: Asked) -> list[int]:
+        """What follows a reply: a stop token, and whatever a chat template puts after it."""
+        if isinstance(self.shown(prompt), str) or self.end_of_turn is None:
+            return list(self.stop_ids[:1])
+        return self.encode(self.template.closing.lstrip())
+
+    def encode_exchange(self, prompt: Asked, reply: str) -> list[int]:
+        """A prompt and its whole reply, as a reward model reads them. The reply ends no turn."""
+        asked = self.shown(self.usable(prompt) if isinstance(prompt, str) else prompt)
+        plain = self.end_of_turn is None or not reply.strip()
+        if plain or isinstance(asked, str) or asked.is_begun:
+            return self.encode_prompt(asked) + self.encode_written(reply) + self.closing(asked)
+        said = assistant(_quoted(reply, self._special))
+        return self.encode(self.template.whole(asked.then(said)))
+
+    def turns(self, conversation: Conversation, count: int) -> tuple[str, list[Cut]]:
+        """The text of a whole conversation, and where the assistant's last `count` turns are."""
+        return self.template.turns(conversation, count, self._stops)
+
+    def encode_turns(self, conversation: Conversation, count: int) -> tuple[list[int], list[Cut]]:
+        """The same in ids.
+
+        A token that is partly a turn's belongs to it. The last turn always ends with a stop token.
+        """
+        text, turns = self.turns(conversation, count)
+        stopped = text.endswith(tuple(self._stops), 0, turns[-1][1])
+        ids = self.encode(text if stopped else text[: turns[-1][1]])
+        cuts: list[Cut] = []
+        # Text is tokenized apart on each side of a marker, so counting can start again at one.
+        origin = counted = 0
+        for start, end in turns:
+            rest = ids[counted:]
+            (first, _), (last, split) = (self._within(rest, text[origin:n]) for n in (start, end))
+            cuts.append((counted + first, counted + last + split))
+            if stop := next((s for s in self._stops if text.endswith(s, start, end)), ""):
+                origin, counted = end - len(stop), cuts[-1][1] - 1
+        if not stopped:
+            ids += self.closing(conversation)[:1]
+            cuts[-1] = cuts[-1][0], len(ids)
+        return ids, cuts
+
+    def _within(self, ids: list[int], text: str) -> tuple[int, bool]:
+        """How many of these ids spell no more than their start, `text`, and if some is left."""
+        own = self.encode(text)
+        agreed = count = shared(own, ids)
+        left = self.decode_piece(own[agreed:])
+        # Alone, the end of a text can be split in another way.
+        while (
+            left
+            and count < len(ids)
+            and left.startswith(self.decode_piece(ids[agreed : count + 1]))
+        ):
+            count += 1
+        return count, self.decode_piece(ids[agreed:count]) != left
+
+    def render(
+        self, messages: Messages, tools: Sequence[Any] | None = None, whole: bool = False
+    ) -> str:
+        conversation = Conversation(messages, {"tools": tools})
+        return self.template.whole(conversation) if whole else self.template.prompt(conversation)
 
 
-def _chat_template(folder: Path, settings: dict[str, Any]) -> str | None:
-    if (folder / "chat_template.jinja").is_file():
-        return (folder / "chat_template.jinja").read_text(encoding="utf-8")
-    template = (settings | read_json(folder / "chat_template.json")).get("chat_template")
-    if isinstance(template, list):
-        return {entry["name"]: entry["template"] for entry in template}.get("default")
-    return template
+def _own_stops(folder: Path, eos: int | None) -> list[int]:
+    """Those that the model's files list. The first is one at which transformers stops too."""
+    stops: list[int] = []
+    for file in ("generation_config.json", "config.json"):
+        listed: Any = read_json(folder / file).get("eos_token_id")
+        stops += [n for n in (listed if isinstance(listed, list) else [listed]) if n is not None]
+    if eos is None:
+        return stops
+    return [eos, *stops] if eos in stops else [*stops, eos]
+
+
+def _distinct(*ids: int | None) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(token for token in ids if token is not None))
+
+
+def _quoted(text: str, markers: re.Pattern[str]) -> str:
+    # One marker may hold another.
+    while markers.search(text):
+        text = markers.sub(lambda found: found[0][0] + _QUOTE + found[0][1:], text)
+    return text

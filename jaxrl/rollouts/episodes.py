@@ -15,6 +15,7 @@ from jaxrl.models.reading import Reader
 from jaxrl.models.steering import Steering
 from jaxrl.models.transformer import Params
 from jaxrl.pieces import Notes, traits
+from jaxrl.problem import content_of
 from jaxrl.rollouts.groups import spent
 from jaxrl.rollouts.pool import ProblemPool
 from jaxrl.rollouts.turns.toolkit import Toolkit
@@ -169,7 +170,7 @@ class Actor:
         encode = (
             self.tools.format.prompt_ids if self.tools else self.sampler.tokenizer.encode_prompt
         )
-        return dataclasses.replace(prompt, ids=encode(prompt.problem.prompt))
+        return dataclasses.replace(prompt, ids=encode(prompt.problem))
 
 
 def rewritten(wording: Question, change: Callable[[str], str]) -> Question:
@@ -177,7 +178,7 @@ def rewritten(wording: Question, change: Callable[[str], str]) -> Question:
         return change(wording)
     last = max((n for n, message in enumerate(wording) if message["role"] == "user"), default=0)
     return [
-        m | {"content": change(m["content"])} if n == last else m for n, m in enumerate(wording)
+        m | {"content": change(content_of(m))} if n == last else m for n, m in enumerate(wording)
     ]
 
 
@@ -223,6 +224,8 @@ def first_tries(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list
 def begun(actor: Actor, prompt: Prompt, ids: Sequence[int], copies: int = 0) -> Prompt:
     """A prompt whose completions go on from these tokens, which count towards their limit."""
     ids = list(ids[: actor.budget - 1])
-    opening = [Span(Source.HINT, ids, text=actor.sampler.tokenizer.decode(ids))] if ids else []
+    opening = (
+        [Span(Source.HINT, ids, text=actor.sampler.tokenizer.decode_piece(ids))] if ids else []
+    )
     limit, copies = actor.budget - len(ids), copies or prompt.copies
     return dataclasses.replace(prompt, opening=opening, limit=limit, copies=copies)

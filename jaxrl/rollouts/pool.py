@@ -79,12 +79,12 @@ class Admission:
         return {fingerprint(p.problem): fault for prompts, fault in sides for p in prompts}
 
     def checked(self, prompt: Prompt) -> Candidate:
-        text, encode = text_of(prompt.problem.prompt), self.tokenizer.encode
+        text = text_of(prompt.problem.prompt)
         # A model's text stays text: it may not spell a token that ends or opens a turn.
         whole = text.encode(errors="replace").decode() == text
-        if not (text.strip() and whole) or encode(text) != encode(text, literal=True):
+        if not (text.strip() and whole) or self.tokenizer.quoted(text) != text:
             return "unparsable"
-        if len(ids := self.encode(prompt.problem.prompt)) > self.room:
+        if len(ids := self.encode(prompt.problem)) > self.room:
             return "too_long"
         return self.known.get(fingerprint(prompt.problem)) or Prompt(
             prompt.problem, ids, prompt.index
@@ -110,8 +110,10 @@ class ProblemPool(Sequence[Prompt]):
             stand_in = self.data[slot * len(self.data) // self.slots]
             return dataclasses.replace(stand_in, index=len(self.data) + slot)
         row = self.made.rows[slot]
-        problem = Problem(**{name: row[name] for name in (*_FIELDS, "columns")})
-        return Prompt(problem, self._admission.encode(problem.prompt), len(self.data) + slot)
+        problem = Problem(
+            **{name: row[name] for name in (*_FIELDS, "columns")}, chat=row.get("chat")
+        )
+        return Prompt(problem, self._admission.encode(problem), len(self.data) + slot)
 
     def is_made(self, prompt: Prompt) -> bool:
         return 0 <= prompt.index - len(self.data) < len(self.made.rows)
@@ -157,6 +159,7 @@ class ProblemPool(Sequence[Prompt]):
                 problem, slot = candidate.problem, self.made.added % self.slots
                 row = {name: getattr(problem, name) for name in _FIELDS}
                 row |= dict(columns=dict(problem.columns), fingerprint=fingerprint(problem))
+                row |= {} if problem.chat is None else {"chat": dict(problem.chat)}
                 # As a checkpoint will have it, so that a resumed run sees the very same.
                 rows[slot : slot + 1] = [json.loads(json.dumps(row, default=str))]
                 self.made.added += 1

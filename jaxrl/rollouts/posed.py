@@ -28,7 +28,11 @@ def posed(
         if rng.random() >= share or not (made := exercise_from(prompt.problem, kinds, rng)):
             return prompt
         problem = dataclasses.replace(
-            prompt.problem, answer=made.answer, solution=made.solution, columns=made.columns
+            prompt.problem,
+            answer=made.answer,
+            solution=made.solution,
+            solution_messages=None,
+            columns=made.columns,
         )
         changed = dataclasses.replace(prompt, problem=problem, reward={"name": made.reward})
         worded = actor.reworded(
@@ -101,7 +105,7 @@ def partly_done(
         while (done := rng.random(len(fields)) < chance).all():
             pass
         text = "".join(field + separator for field in fields[done])
-        hint = Span(Source.HINT, actor.sampler.tokenizer.encode(text, literal=True), text=text)
+        hint = Span(Source.HINT, actor.sampler.tokenizer.encode_written(text), text=text)
         return dataclasses.replace(prompt, opening=[hint] if text else [])
 
     return sample(actor, list(map(begun, prompts)), key)

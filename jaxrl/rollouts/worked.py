@@ -1,7 +1,8 @@
 """Episodes that are read from data: worked solutions, conversations and preferences."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 
@@ -11,13 +12,15 @@ from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.pieces import piece
 from jaxrl.problem import Problem, is_false
 from jaxrl.rollouts.episodes import Actor
-from jaxrl.rollouts.turns.world import World
+from jaxrl.rollouts.lessons import Reply, completed, lesson, words_of
 
-Sides = Callable[[Problem], tuple[str | None, str | None]]
+Sides = Callable[[Problem], tuple[Reply | None, Reply | None]]
 
 
 def worked_solution(problem: Problem) -> str:
     """The text to imitate: the solution, or else the answer."""
+    if problem.solution is None and problem.solution_messages:
+        return words_of(problem.solution_messages)
     text = problem.answer if problem.solution is None else problem.solution
     if not isinstance(text, str):
         raise JaxrlError(
@@ -28,61 +31,77 @@ def worked_solution(problem: Problem) -> str:
     return text
 
 
-def taught(actor: Actor, prompt: Prompt, text: str, group: int) -> Episode:
-    """A text and a stop token. One that is over the limit is cut, with no stop.
+def worked_reply(problem: Problem) -> Reply:
+    """The same as messages, with their thoughts and tool calls, where the data has them."""
+    return problem.solution_messages or worked_solution(problem)
 
-    With tools, what the interpreter printed in it is context and takes no loss.
+
+def taught(actor: Actor, prompt: Prompt, text: Reply, group: int) -> Episode:
+    """A reply and a stop token. One that is over the limit is cut, with no stop.
+
+    What a tool answers in it is context, and takes no loss.
     """
-    if isinstance(actor.tools, World):
-        raise JaxrlError(
-            "In an environment, what is imitated must be played there. Set the supervised stage's "
-            "rollout.method=played."
-        )
-    turns = actor.tools.format.split(text) if actor.tools else [(text, None)]
-    spans, room = [], actor.decoding.max_new_tokens
-    for turn, (action, reply) in enumerate(turns):
-        ids = actor.sampler.tokenizer.encode(action)
-        if reply is None:
-            parts = [(Source.TEACHER, [*ids, *actor.decoding.stop_ids[:1]], action)]
-        else:
-            parts = [(Source.TEACHER, ids, action), (Source.ENV, reply, "")]
-        for source, ids, words in parts:
-            spans.append(Span(source, ids[: max(room, 0)], turn=turn, text=words))
-            room -= len(ids)
-    written = "".join(action for action, _ in turns)
-    return Episode(prompt, group, spans, written, Finish.TRUNCATED if room < 0 else Finish.STOPPED)
+    problem = prompt.problem
+    # The solution's text stands for its messages, which may hold more.
+    own = text == problem.solution and text != problem.rejected
+    return lesson(actor, prompt, worked_reply(problem) if own else text, group)[0]
 
 
-def _with_earlier_turns(tokenizer: Tokenizer, episode: Episode) -> Episode:
-    """Moves the assistant's earlier turns out of a chat's prompt, so that they take loss."""
-    messages, columns = episode.prompt.problem.prompt, episode.prompt.problem.columns
-    if isinstance(messages, str) or "messages" not in columns or "prompt" in columns:
-        return episode
-    said = [message["content"] for message in messages if message["role"] == "assistant"]
-    first, *frames = tokenizer.frames(messages) if said else [[]]
-    if not said or len(frames) != len(said):
-        return episode
-    spans = []
-    for text, frame in zip(said, frames, strict=True):
-        stop = int(bool(frame) and frame[0] in tokenizer.stop_ids)
-        spans.append(Span(Source.TEACHER, tokenizer.encode(text) + frame[:stop]))
-        spans.append(Span(Source.ENV, frame[stop:]))
-    prompt = dataclasses.replace(episode.prompt, ids=first)
-    return dataclasses.replace(episode, prompt=prompt, spans=spans + episode.spans)
+def _is_one_conversation(problem: Problem) -> bool:
+    """Whether the row has one column for it all, and not a prompt and a completion."""
+    if isinstance(problem.prompt, str) or "prompt" in problem.columns:
+        return False
+    return "messages" in problem.columns or any(
+        _ends_with_assistant(cell) and len(cell) > len(problem.solution_messages or "?")
+        for name, cell in problem.columns.items()
+        if name.lower() not in ("chosen", "rejected")
+    )
+
+
+def _ends_with_assistant(cell: object) -> bool:
+    match cell:
+        case [*_, {"role": "assistant"} | {"from": "gpt"}]:
+            return True
+    return False
+
+
+@contextlib.contextmanager
+def _about(problem: Problem) -> Iterator[None]:
+    try:
+        yield
+    except JaxrlError as error:
+        raise JaxrlError(f"{problem.origin or excerpt(problem.prompt)}: {error}") from error
+
+
+def _is_empty(reply: Reply | None) -> bool:
+    if isinstance(reply, str | None):
+        return not reply
+    return not (words_of(reply) or any(message.get("tool_calls") for message in reply))
 
 
 def _unsolved(prompts: Sequence[Prompt], tokenizer: Tokenizer, limit: int) -> list[str]:
-    """If no problem has a solution, the answers serve."""
-    if not any(prompt.problem.solution for prompt in prompts):
-        return ["" for prompt in prompts if worked_solution(prompt.problem) is not None]
-    return ["" if prompt.problem.solution else "unsolved" for prompt in prompts]
+    """If no problem has a solution, the answers serve. The template must take every one."""
+    problems = [prompt.problem for prompt in prompts]
+    lacking = [_is_empty(p.solution_messages or p.solution) for p in problems]
+    faults = ["unsolved" * lacks for lacks in lacking] if not all(lacking) else [""] * len(lacking)
+    for problem, fault in zip(problems, faults, strict=True):
+        if not fault:
+            reply = worked_reply(problem)
+            with _about(problem):
+                if found := completed(tokenizer.shown(problem), reply):
+                    whole, count = found
+                    count = len(whole.messages) if _is_one_conversation(problem) else count
+                    tokenizer.turns(whole, count)
+    return faults
 
 
 @piece(offline=True, usable=_unsolved)
 def solutions(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """Each prompt's solution. In a column of `messages`, every turn of the assistant's is one."""
-    episodes = (taught(actor, p, worked_solution(p.problem), n) for n, p in enumerate(prompts))
-    return [e if actor.tools else _with_earlier_turns(actor.sampler.tokenizer, e) for e in episodes]
+    return [
+        lesson(actor, p, worked_reply(p.problem), n, _is_one_conversation(p.problem))[0]
+        for n, p in enumerate(prompts)
+    ]
 
 
 @piece(offline=True, traces=True)
@@ -91,12 +110,19 @@ def traces(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Epis
     return solutions(actor, prompts, key)
 
 
-def preferred(problem: Problem) -> tuple[str | None, str | None]:
+def preferred_replies(problem: Problem) -> tuple[Reply | None, Reply | None]:
     """The good completion and the bad one. A row with a `label` has only one of them."""
-    if problem.rejected is None and "label" in problem.columns:
-        bad = is_false(problem.columns["label"])
-        return (None, problem.solution) if bad else (problem.solution, None)
-    return (None, None) if problem.rejected is None else (problem.solution, problem.rejected)
+    good: Reply | None = problem.solution_messages or problem.solution
+    bad: Reply | None = problem.rejected_messages or problem.rejected
+    if bad is None and "label" in problem.columns:
+        return (None, good) if is_false(problem.columns["label"]) else (good, None)
+    return (None, None) if bad is None else (good, bad)
+
+
+def preferred(problem: Problem) -> tuple[str | None, str | None]:
+    """The same as text."""
+    good, bad = preferred_replies(problem)
+    return None if good is None else words_of(good), None if bad is None else words_of(bad)
 
 
 def _withheld(problem: Problem) -> tuple[str | None, str | None]:
@@ -105,12 +131,21 @@ def _withheld(problem: Problem) -> tuple[str | None, str | None]:
 
 def _faults(sides: Sides, fewest: int, lacking: str) -> Callable[..., list[str]]:
     def faults(prompts: Sequence[Prompt], tokenizer: Tokenizer, limit: int) -> list[str]:
+        def kept(problem: Problem, reply: Reply) -> tuple[int, ...]:
+            if not (found := completed(tokenizer.shown(problem), reply)):
+                return (*tokenizer.encode_piece(words_of(reply)), -1)[:limit]
+            ids, cuts = tokenizer.encode_turns(*found)
+            return tuple(ids[cuts[0][0] : cuts[-1][1]][:limit])
+
         def fault(problem: Problem) -> str:
-            texts = [text for text in sides(problem) if text is not None]
-            cut = [tuple([*tokenizer.encode(text), -1][:limit]) for text in texts]
-            if len(texts) < fewest:
+            replies = [reply for reply in sides(problem) if reply is not None]
+            if len(replies) < fewest:
                 return "unpaired"
-            return "empty" if not all(texts) else "identical" if len(set(cut)) < len(cut) else ""
+            if any(map(_is_empty, replies)):
+                return "empty"
+            with _about(problem):
+                distinct = {kept(problem, reply) for reply in replies}
+            return "identical" if len(distinct) < len(replies) else ""
 
         found = [fault(prompt.problem) for prompt in prompts]
         if set(found) == {"unpaired"}:
@@ -120,12 +155,11 @@ def _faults(sides: Sides, fewest: int, lacking: str) -> Callable[..., list[str]]
     return faults
 
 
-def rated(actor: Actor, prompt: Prompt, text: str, value: float, group: int) -> Episode:
+def rated(actor: Actor, prompt: Prompt, text: Reply, value: float, group: int) -> Episode:
     """A text that comes with its reward."""
-    episode = taught(actor, prompt, text, group)
+    episode, tail = lesson(actor, prompt, text, group)
     episode.settle(Verdict(float(value), value >= 1))
     # A reward model is then read where it will be when it scores a whole exchange.
-    tail = actor.sampler.tokenizer.closing(prompt.problem.prompt)[1:]
     episode.spans += [Span(Source.ENV, tail)] * (episode.finish == Finish.STOPPED)
     return episode
 
@@ -142,7 +176,7 @@ def _judged(actor: Actor, prompts: Sequence[Prompt], sides: Sides) -> list[Episo
 _PAIRS = "pairs, in the columns `chosen` and `rejected`"
 
 
-@piece(offline=True, min_group=2, usable=_faults(preferred, 2, _PAIRS))
+@piece(offline=True, min_group=2, usable=_faults(preferred_replies, 2, _PAIRS))
 def pairs(
     actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, score_prompt: bool = False
 ) -> list[Episode]:
@@ -150,7 +184,7 @@ def pairs(
 
     With `score_prompt`, each row has the prompt to itself, so that a loss can take it too.
     """
-    episodes = _judged(actor, prompts, preferred)
+    episodes = _judged(actor, prompts, preferred_replies)
     for episode in episodes if score_prompt else ():
         ids = episode.prompt.ids
         episode.prompt = dataclasses.replace(episode.prompt, ids=ids[:1])
@@ -164,14 +198,16 @@ def hints_over_answers(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) 
     return _judged(actor, prompts, _withheld)
 
 
-@piece(offline=True, usable=_faults(preferred, 1, f"a `completion` and a `label`, or {_PAIRS}"))
+@piece(
+    offline=True, usable=_faults(preferred_replies, 1, f"a `completion` and a `label`, or {_PAIRS}")
+)
 def labelled(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """Good and bad completions and, with no verdict, each prompt with the one before's."""
     if len(prompts) < 2:
         raise JaxrlError(
             "KTO mismatches prompts and completions. Set rollout.prompts to 2 or more."
         )
-    episodes = _judged(actor, prompts, preferred)
+    episodes = _judged(actor, prompts, preferred_replies)
     shift = sum(episode.group == episodes[-1].group for episode in episodes)
     return episodes + [
         dataclasses.replace(episode, spans=episodes[row - shift].spans, verdict=Verdict())

@@ -135,5 +135,6 @@ def verified_traces(
     traces = []
     for index, (prompt, turns) in enumerate(kept):
         text = tags.join([(a, outputs.get(a) if o is None else o) for a, o in turns])
-        traces.append(Prompt(dataclasses.replace(prompt.problem, solution=text), prompt.ids, index))
+        problem = dataclasses.replace(prompt.problem, solution=text, solution_messages=None)
+        traces.append(Prompt(problem, prompt.ids, index))
     return traces

@@ -1,26 +1,26 @@
 """How a tool call is written, and how its reply is laid into the context."""
 
+import copy
 import dataclasses
-import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from jaxrl.errors import JaxrlError
+from jaxrl.models.chat import SAID
+from jaxrl.models.conversation import Asked, Conversation, as_chat, assistant, user
+from jaxrl.models.fitting import CALL_ID
 from jaxrl.models.tokenizer import Tokenizer
-from jaxrl.problem import Messages
+from jaxrl.problem import Messages, Problem, content_of
+from jaxrl.rollouts.turns.instruction import PLACE, instructed
 
 CODE_INSTRUCTION = (
     "You can run Python. Write a whole script, with its imports, as <code>\n```python\n...\n```\n"
-    "</code>, and what it prints comes back between <interpreter> and </interpreter>. End with "
-    "<answer>\\boxed{...}</answer>.\n\n"
+    "</code>, and what it prints comes back between <interpreter> and </interpreter>.\n\n"
+    f"{PLACE}\n\nEnd with your final answer, as <answer>\\boxed{{...}}</answer>."
 )
-_JSON_INSTRUCTION = (
-    "You can call these functions:\n{schemas}\nTo call one, write <tool_call>"
-    '{{"name": "...", "arguments": {{...}}}}</tool_call> and end your turn.'
-)
-_SAID, _HEARD = "@@said@@", "@@heard@@"
+_HEARD = "@@heard@@"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +36,13 @@ class Request:
 class Format(Protocol):
     stop_strings: tuple[str, ...]
 
-    def prompt_ids(self, prompt: str | Messages) -> list[int]:
+    def asked(self, prompt: Asked) -> str | Conversation:
         """The prompt, with whatever tells the policy about its tools."""
+
+    def prompt_ids(self, prompt: Asked) -> list[int]: ...
+
+    def for_problem(self, problem: Problem) -> "Format":
+        """The format whose replies are rendered with this problem's template variables."""
 
     def requests(self, turn: str) -> list[Request]: ...
 
@@ -49,7 +54,7 @@ class Format(Protocol):
 
 
 class CodeTags:
-    """ReTool's format: code and its output alternate within one assistant message."""
+    """Code and its output alternate within one assistant message."""
 
     stop_strings: tuple[str, ...] = ("</code>",)
     _OPEN, _CLOSE = "\n<interpreter>\n", "</interpreter>\n\n"
@@ -58,16 +63,24 @@ class CodeTags:
     def __init__(self, tokenizer: Tokenizer, instruction: str):
         self._tokenizer, self._instruction = tokenizer, instruction
 
-    def prompt_ids(self, prompt: str | Messages) -> list[int]:
-        # A prompt that mentions the tags has brought its own instruction.
-        if "<code>" in str(prompt):
-            return self._tokenizer.encode_prompt(prompt)
-        if isinstance(prompt, str):
-            return self._tokenizer.encode_prompt(self._instruction + prompt)
-        messages = [dict(message) for message in prompt]
-        asked = next((message for message in messages if message["role"] == "user"), messages[0])
-        asked["content"] = self._instruction + asked["content"]
-        return self._tokenizer.encode_prompt(messages)
+    def asked(self, prompt: Asked) -> str | Conversation:
+        if isinstance(asked := self._tokenizer.shown(prompt), str):
+            # Words after a template's generation prompt would be the assistant's.
+            before = self._instruction.replace(PLACE, "") + "\n\n" * (PLACE in self._instruction)
+            rendered = self._tokenizer.is_rendered(asked)
+            return instructed(asked, before if rendered else self._instruction)
+        messages = list(asked.messages)
+        place = next((n for n, message in enumerate(messages) if message["role"] == "user"), 0)
+        if not any("<code>" in content_of(m) for n, m in enumerate(messages) if n != place):
+            content = instructed(content_of(messages[place]), self._instruction)
+            messages[place] = messages[place] | {"content": content}
+        return Conversation(messages, asked.variables)
+
+    def prompt_ids(self, prompt: Asked) -> list[int]:
+        return self._tokenizer.encode_prompt(self.asked(prompt))
+
+    def for_problem(self, problem: Problem) -> "CodeTags":
+        return self
 
     def requests(self, turn: str) -> list[Request]:
         block, closed, _ = turn.partition("</code>")
@@ -79,8 +92,8 @@ class CodeTags:
         return [Request(start, "python", {"code": code.strip("`").strip()})]
 
     def reply_ids(self, outputs: Sequence[str]) -> list[int]:
-        encode = self._tokenizer.encode
-        return encode(self._OPEN) + encode(outputs[0], literal=True) + encode(self._CLOSE)
+        output = self._tokenizer.quoted(outputs[0])
+        return self._tokenizer.encode_piece(self._OPEN + output + self._CLOSE)
 
     def turns(self, solution: str) -> list[tuple[str, str | None]]:
         """Each turn's text, and the output recorded after it. Raises if the tags are ill formed."""
@@ -113,19 +126,22 @@ class JsonCalls:
     _BARE = re.compile(r'\s*(?:<\|python_tag\|>|\[TOOL_CALLS\]|(?=\{\s*"name"))')
 
     def __init__(self, tokenizer: Tokenizer, schemas: Sequence[Mapping[str, Any]]):
-        self._tokenizer, self._schemas = tokenizer, list(schemas)
-        question = [{"role": "user", "content": "?"}]
-        self._native = tokenizer.render(question, self._schemas) != tokenizer.render(question)
-        self.reply_ids([""])
+        self._tokenizer = tokenizer
+        self._variables: Mapping[str, Any] = {"tools": list(schemas)}
+        self.reply_ids(["?"])
 
-    def prompt_ids(self, prompt: str | Messages) -> list[int]:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        if self._native:
-            return self._tokenizer.encode(self._tokenizer.render(messages, self._schemas))
-        listed = _JSON_INSTRUCTION.format(schemas="\n".join(map(json.dumps, self._schemas)))
-        if messages[0]["role"] == "system":
-            listed, messages = f"{messages[0]['content']}\n\n{listed}", messages[1:]
-        return self._tokenizer.encode_prompt([{"role": "system", "content": listed}, *messages])
+    def asked(self, prompt: Asked) -> Conversation:
+        """The policy is shown the tools that it can call, whatever the row lists."""
+        chat = as_chat(prompt)
+        return Conversation(chat.messages, {**chat.variables, "tools": self._variables["tools"]})
+
+    def prompt_ids(self, prompt: Asked) -> list[int]:
+        return self._tokenizer.encode_prompt(self.asked(prompt))
+
+    def for_problem(self, problem: Problem) -> "JsonCalls":
+        own = copy.copy(self)
+        own._variables = self.asked(problem).variables
+        return own
 
     def requests(self, turn: str) -> list[Request]:
         """Reads the spellings of Qwen and Hermes, of Llama 3, and of Mistral."""
@@ -144,15 +160,9 @@ class JsonCalls:
         return requests
 
     def reply_ids(self, outputs: Sequence[str]) -> list[int]:
-        reply = {"role": "tool", "tool_call_id": "call00000"}
-        if (frames := _frames(self._tokenizer, [reply] * len(outputs))) is None:
-            raise JaxrlError(
-                "The model's chat template drops tool messages. Set --config.tools.format=code."
-            )
-        ids = _after_stop(self._tokenizer, frames[0])
-        for output, frame in zip(outputs, frames[1:], strict=True):
-            ids += self._tokenizer.encode(output, literal=True) + frame
-        return ids
+        reply, quoted = {"role": "tool", "tool_call_id": CALL_ID}, self._tokenizer.quoted
+        replies = [reply | {"content": quoted(output)} for output in outputs]
+        return _after_stop(self._tokenizer, _heard(self._tokenizer, replies, self._variables))
 
     def split(self, solution: str) -> list[tuple[str, list[int] | None]]:
         return [(solution, None)]
@@ -170,49 +180,52 @@ class Dialogue:
         self._tokenizer, self._instruction, self._inline = tokenizer, instruction, inline
         self.stop_strings = tuple(stop_strings)
 
-    def prompt_ids(self, prompt: str | Messages) -> list[int]:
+    def prompt_ids(self, prompt: Asked) -> list[int]:
         """A chat's last message is left open, for the first observation."""
-        if isinstance(prompt, str):
-            return self._tokenizer.encode_prompt(self._instruction + prompt)
-        *earlier, last = prompt
-        content = self._instruction + last["content"] + _HEARD * (not self._inline)
-        text = self._tokenizer.render([*earlier, last | {"content": content}])
+        if isinstance(asked := self._tokenizer.shown(prompt), str):
+            return self._tokenizer.encode_prompt(self._instruction + asked)
+        *earlier, last = asked.messages
+        content = self._instruction + content_of(last) + _HEARD * (not self._inline)
+        opened = Conversation([*earlier, last | {"content": content}], asked.variables)
+        text = self._tokenizer.template.prompt(opened)
         return self._tokenizer.encode(text if self._inline else text.rpartition(_HEARD)[0])
 
-    def is_chat(self, prompt: str | Messages) -> bool:
-        return not (self._inline or isinstance(prompt, str))
+    def variables(self, prompt: Asked) -> Mapping[str, Any] | None:
+        """The template's, if observations are messages."""
+        asked = self._tokenizer.shown(prompt)
+        return None if self._inline or isinstance(asked, str) else asked.variables
 
-    def opening_ids(self, observation: str, chat: bool) -> list[int]:
-        gap = "\n\n" if chat and observation else ""
-        return self._tokenizer.encode(gap + observation, literal=True) + (
-            self._around[1] if chat else []
-        )
+    def opening_ids(self, observation: str, variables: Mapping[str, Any] | None) -> list[int]:
+        if variables is None:
+            return self._tokenizer.encode(observation, literal=True)
+        content = _HEARD + "\n\n" * bool(observation) + self._tokenizer.quoted(observation)
+        text = self._tokenizer.template.prompt(Conversation([user(content)], variables))
+        return self._tokenizer.encode_piece(text.partition(_HEARD)[2])
 
-    def observation_ids(self, observation: str, chat: bool, stopped: bool = True) -> list[int]:
+    def observation_ids(
+        self, observation: str, variables: Mapping[str, Any] | None, stopped: bool = True
+    ) -> list[int]:
         """`stopped` is whether the policy wrote its own end of turn."""
-        ids = self._tokenizer.encode(observation, literal=True)
-        if not chat:
-            return ids
-        before, after = self._around
-        return (_after_stop(self._tokenizer, before) if stopped else before) + ids + after
-
-    @functools.cached_property
-    def _around(self) -> list[list[int]]:
-        if (frames := _frames(self._tokenizer, [{"role": "user"}])) is None:
-            raise JaxrlError("The model's chat template takes only one turn. Give plain prompts.")
-        return frames
+        if variables is None:
+            return self._tokenizer.encode(observation, literal=True)
+        ids = _heard(self._tokenizer, [user(self._tokenizer.quoted(observation))], variables)
+        return _after_stop(self._tokenizer, ids) if stopped else ids
 
 
-def _frames(tokenizer: Tokenizer, replies: Messages) -> list[list[int]] | None:
-    """What the template puts around these messages, after an assistant's words.
+def _heard(tokenizer: Tokenizer, replies: Messages, variables: Mapping[str, Any]) -> list[int]:
+    """What the template makes of these messages, from an assistant's last word to its next turn.
 
-    They come from a stand-in conversation. The real one is never rendered again, so a template
-    that rewrites history cannot.
+    They follow a stand-in conversation. The real one is never rendered again, so a template that
+    rewrites history cannot.
     """
-    messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _SAID}]
-    text = tokenizer.render(messages + [reply | {"content": _HEARD} for reply in replies])
-    frames = text.partition(_SAID)[2].split(_HEARD)
-    return list(map(tokenizer.encode, frames)) if len(frames) == len(replies) + 1 else None
+    chat = Conversation([user("?"), assistant(SAID), *replies], variables)
+    _, found, text = tokenizer.template.prompt(chat).partition(SAID)
+    if not found:
+        raise JaxrlError(
+            "The model's chat template takes only one turn. Use another, or give text prompts "
+            "with --config.data.chat=false, and for tools --config.tools.format=code."
+        )
+    return tokenizer.encode_piece(text)
 
 
 def _after_stop(tokenizer: Tokenizer, frame: list[int]) -> list[int]:

@@ -39,13 +39,14 @@ class World(Allowance):
     def seat(self, row: Completion, prompt: Prompt) -> None:
         """Gives a row an environment of its own. A new row then waits for its first observation."""
         session = row.partner = Session(self, prompt, row)
-        if prompt.opening and session.chat:
+        if prompt.opening and session.variables is not None:
             raise JaxrlError(
                 "This rollout.method begins completions for the policy, and in a chat the "
-                "environment speaks first. Give plain prompts, or use another method."
+                "environment speaks first. Give text prompts with --config.data.chat=false, or use "
+                "another method."
             )
         row.close = session.guard.close
-        pacing = self.pacing(lambda text: self.format.observation_ids(text, session.chat))
+        pacing = self.pacing(lambda text: self.format.observation_ids(text, session.variables))
         row.pacing = pacing._replace(instant=self.instant)
         if not (row.ids or row.finish is not None):
             row.expect(session.opening)
@@ -85,10 +86,8 @@ class Session:
 
     def __init__(self, world: World, prompt: Prompt, row: Completion):
         self._world, self._prompt = world, prompt
-        self.chat, self.guard = (
-            world.format.is_chat(prompt.problem.prompt),
-            Guard(world.call_seconds, world.instant),
-        )
+        self.variables = world.format.variables(prompt.problem)
+        self.guard = Guard(world.call_seconds, world.instant)
         self._offered = dict(draw=row.key[0], progress=world.progress, evaluating=world.evaluating)
 
     def opening(self) -> Reply:
@@ -103,7 +102,7 @@ class Session:
             return Reply(finish=Finish.ERROR, fault=str(fault))
         # A completion that is begun for the policy has been through its first observation.
         return Reply(
-            [] if self._prompt.opening else world.format.opening_ids(observation, self.chat)
+            [] if self._prompt.opening else world.format.opening_ids(observation, self.variables)
         )
 
     def respond(self, completion: Completion) -> Callable[[], Reply]:
@@ -127,7 +126,7 @@ class Session:
         calls = [Call(valid, place, 0, took, step.reward, step.info, digest)]
         if step.terminated or step.truncated or took >= seconds:
             return Reply((), calls, Finish.STOPPED if step.terminated else Finish.UNFINISHED)
-        return Reply(world.format.observation_ids(observation, self.chat, stopped), calls)
+        return Reply(world.format.observation_ids(observation, self.variables, stopped), calls)
 
     def replayed(self, row: Completion) -> bool:
         """Takes a restored row's actions again, and says whether that led to the same replies."""

@@ -1,0 +1,83 @@
+"""What a chat template is given: messages, and variables from the config and the row."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.problem import Messages, Problem
+
+
+@dataclasses.dataclass(frozen=True)
+class Conversation:
+    """`variables` are the template's, such as `tools` and `enable_thinking`."""
+
+    messages: Messages
+    variables: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_begun(self) -> bool:
+        """Whether it ends in words of the assistant's, which a reply goes on from."""
+        return self.messages[-1]["role"] == "assistant"
+
+    def then(self, *messages: dict[str, Any]) -> "Conversation":
+        return Conversation([*self.messages, *messages], self.variables)
+
+
+Asked = str | Messages | Problem | Conversation
+
+
+def user(content: str) -> dict[str, Any]:
+    return {"role": "user", "content": content}
+
+
+def assistant(content: str) -> dict[str, Any]:
+    return {"role": "assistant", "content": content}
+
+
+def shown(asked: Asked) -> str | Conversation:
+    """Text for the model to continue, or a conversation for its template."""
+    if isinstance(asked, Problem) and isinstance(asked.prompt, str) and asked.chat is None:
+        return asked.prompt
+    return asked if isinstance(asked, str) else as_chat(asked)
+
+
+def as_chat(asked: Asked) -> Conversation:
+    """A text becomes a user's message. A row's variables override the run's."""
+    if isinstance(asked, Conversation):
+        return asked
+    if not isinstance(asked, Problem):
+        return Conversation([user(asked)] if isinstance(asked, str) else asked)
+    # Parquet gives each row the keys of all, with nulls.
+    own = _cell(asked, "chat_template_kwargs", dict, "a mapping of variables")
+    variables = {**(asked.chat or {}), **{k: v for k, v in own.items() if v is not None}}
+    if tools := _cell(asked, "tools", list, "a list of JSON schemas"):
+        variables["tools"] = [_schema(tool) for tool in tools]
+    return Conversation(as_chat(asked.prompt).messages, variables)
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return json.loads(value.strip() or "null") if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _cell(problem: Problem, column: str, kind: type, what: str) -> Any:
+    value = _parsed(problem.columns.get(column))
+    if not (value is None or isinstance(value, kind)):
+        raise JaxrlError(
+            f"The column '{column}' goes to the chat template, and must be {what}, not "
+            f"{excerpt(value)}. Correct it, or rename the column."
+        )
+    return value or kind()
+
+
+def _schema(tool: Any) -> Any:
+    if not isinstance(schema := _parsed(tool), dict):
+        raise JaxrlError(
+            "The column 'tools' goes to the chat template, and must be a list of JSON schemas. "
+            f"It holds {excerpt(tool)}. Correct it, or rename the column."
+        )
+    return schema

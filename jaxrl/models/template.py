@@ -1,0 +1,169 @@
+"""A model's chat template: the text of a conversation, and the assistant's parts of it."""
+
+import functools
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.errors import JaxrlError
+from jaxrl.models.chat import SAID, THINK, THOUGHT, continued, render_chat
+from jaxrl.models.conversation import Conversation, assistant, user
+from jaxrl.models.fitting import Fitting, function_of
+from jaxrl.models.weights import read_json
+from jaxrl.problem import Cut, Messages, content_of
+
+_ASKED = "@@asked@@"
+# A tag, a word or one other character. Headers are compared in these.
+_UNIT = re.compile(r"<[^<>\s]*>|\[[^\[\]\s]*\]|\w+|.", re.DOTALL)
+
+
+def read_templates(folder: Path, settings: Mapping[str, Any]) -> dict[str, str]:
+    """By name: "default", and perhaps "tool_use". Empty if the model has none."""
+    if (folder / "chat_template.jinja").is_file():
+        return {"default": (folder / "chat_template.jinja").read_text(encoding="utf-8")}
+    found = {**settings, **read_json(folder / "chat_template.json")}.get("chat_template")
+    if isinstance(found, list):
+        named = {entry["name"]: entry["template"] for entry in found}
+        return named if "default" in named else {}
+    return {"default": found} if found else {}
+
+
+class ChatTemplate:
+    """`special` are the named tokens, such as `bos_token`, which every template may print."""
+
+    def __init__(self, sources: Mapping[str, str], special: Mapping[str, str]):
+        self._sources, self._special = sources, special
+        self._fitting = Fitting(lambda chat: self._render(chat.messages, chat.variables, True))
+
+    def mentions(self, text: str) -> bool:
+        return any(text in source for source in self._sources.values())
+
+    def prompt(self, conversation: Conversation) -> str:
+        """The text up to where the assistant writes."""
+        chat = self._fitting.fitted(conversation)
+        return self._render(chat.messages, chat.variables, False)
+
+    def whole(self, conversation: Conversation) -> str:
+        chat = self._fitting.fitted(conversation)
+        return self._whole(chat.messages, chat.variables)
+
+    @functools.cached_property
+    def closing(self) -> str:
+        """What follows the assistant's words."""
+        return self._render([user("?"), assistant(SAID)], {}, True).partition(SAID)[2]
+
+    def is_applied(self, text: str) -> bool:
+        """Whether a text was put through this template already: it opens or hands over a turn."""
+        opening, handover = self._signs
+        return text.lstrip().startswith(opening) or bool(handover and handover in text)
+
+    @functools.cached_property
+    def _signs(self) -> tuple[tuple[str, ...], str]:
+        try:
+            text = self._render([user(_ASKED), assistant(SAID), user("?")], {}, False)
+        except JaxrlError:
+            return (), ""
+        before, _, after = text.partition(_ASKED)
+        starts = (before, before.removeprefix(self._special.get("bos_token", "")))
+        units = (unit for start in starts for unit in _UNIT.findall(start.lstrip())[:1])
+        handover = after.partition(SAID)[0].partition(THINK)[0].strip()
+        # Plain words, such as "Answer:", are no sign.
+        tags = tuple(unit for unit in units if _is_tag(unit))
+        return tags, handover * any(map(_is_tag, _UNIT.findall(handover)))
+
+    def turns(
+        self, conversation: Conversation, count: int, stops: Sequence[str]
+    ) -> tuple[str, list[Cut]]:
+        """The whole text, and where in it the assistant writes each of its last `count` turns.
+
+        A turn starts after the generation prompt, and takes in the stop token that ends it.
+        """
+        chat = self._fitting.fitted(conversation)
+        messages, text = chat.messages, self._whole(chat.messages, chat.variables)
+        stop = re.compile("|".join(rf"\s*{re.escape(stop)}" for stop in stops) or "(?!)")
+        # A greeting that opens the conversation answers nothing.
+        places = [n for n, message in enumerate(messages) if n and message["role"] == "assistant"]
+        cuts = []
+        for place in places[max(len(places) - count, 0) :]:
+            start = self._start(chat, place, text)
+            # An empty thought's two line breaks are one token, and the prompt has opened it.
+            start += text.endswith(f"{THINK}\n", 0, start) and text.startswith(
+                f"\n{THOUGHT}", start
+            )
+            end = max(self._end(chat, place, text, start, stop), start)
+            for call in messages[place].get("tool_calls", ()):
+                if (name := function_of(call)["name"]) not in text[start:end]:
+                    raise JaxrlError(
+                        f"The model's chat template drops the call of {name!r}, so it cannot be "
+                        "taught. Give the call a message with no text, or use another template."
+                    )
+            cuts.append((start, end))
+        if not cuts:
+            raise JaxrlError("There is no reply of the assistant's to teach. Add one to the row.")
+        return text, cuts
+
+    def _start(self, chat: Conversation, place: int, text: str) -> int:
+        earlier = chat.messages[:place]
+        earlier = [user("?")] if earlier[-1]["role"] == "assistant" else earlier
+        asked = self._render(earlier, chat.variables, False)
+        if len(earlier) == place and text.startswith(asked):
+            return len(asked)
+        # The template has rewritten earlier turns, or prompts with more than a finished turn has.
+        before, _ = self._around(chat, place)
+        units, unprompted = _UNIT.findall(asked), self._render(earlier, chat.variables, True)
+        header = units[shared(_UNIT.findall(unprompted), units) :]
+        if not header or (start := before.rfind(header[0])) < 0:
+            return shared(before.rstrip(" "), text)
+        found = [unit[0] for unit in itertools.islice(_UNIT.finditer(text, start), len(header))]
+        return start + len("".join(header[: shared(header, found)]))
+
+    def _end(
+        self, chat: Conversation, place: int, text: str, start: int, stop: re.Pattern[str]
+    ) -> int:
+        through, limit = self._whole(chat.messages[: place + 1], chat.variables), len(text)
+        if text.startswith(through):
+            limit = len(through)
+            if ends := [found.end() for found in stop.finditer(text, start, limit)]:
+                return ends[-1]
+        _, after = self._around(chat, place)
+        end = min(len(text) - shared(after[::-1], text[::-1]), limit)
+        return found.end() if (found := stop.match(text, end)) else end
+
+    def _around(self, chat: Conversation, place: int) -> tuple[str, str]:
+        """The text before and after the words of one turn."""
+        messages = [*chat.messages[:place], assistant(SAID), *chat.messages[place + 1 :]]
+        before, found, after = self._whole(messages, chat.variables).partition(SAID)
+        if not found:
+            raise JaxrlError("The model's chat template drops the assistant's words. Use another.")
+        return before, after
+
+    def _whole(self, messages: Messages, variables: Mapping[str, Any]) -> str:
+        *earlier, last = messages
+        thinks = last["role"] == "assistant" and THOUGHT in content_of(last)
+        if thinks and self._cuts_thoughts and not last.get("tool_calls"):
+            return (
+                continued(self._render(earlier, variables, False), content_of(last)) + self.closing
+            )
+        return self._render(messages, variables, True)
+
+    @functools.cached_property
+    def _cuts_thoughts(self) -> bool:
+        """Some templates are made for serving, and cut one even from the reply that is taught."""
+        thought = assistant(f"{THINK}\n{SAID}\n{THOUGHT}\n\n?")
+        return SAID not in self._render([user("?"), thought], {}, True)
+
+    def _render(self, messages: Messages, variables: Mapping[str, Any], whole: bool) -> str:
+        name = "tool_use" if variables.get("tools") and "tool_use" in self._sources else "default"
+        return render_chat(self._sources[name], messages, whole, **{**self._special, **variables})
+
+
+def shared(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """How long a start the two have in common."""
+    differ = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differ, min(len(first), len(second)))
+
+
+def _is_tag(unit: str) -> bool:
+    return len(unit) > 2 and unit[0] in "<["

@@ -1,0 +1,115 @@
+"""From a reply that is given, as text or as messages, to an episode that teaches it."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxrl.episode import Episode, Finish, Prompt, Source, Span
+from jaxrl.errors import JaxrlError
+from jaxrl.models.conversation import Conversation, assistant
+from jaxrl.models.tokenizer import Tokenizer
+from jaxrl.problem import Messages, content_of
+from jaxrl.rollouts.episodes import Actor
+from jaxrl.rollouts.turns.formats import CodeTags
+from jaxrl.rollouts.turns.world import World
+
+Reply = str | Messages
+
+
+def turns_in(messages: Messages) -> int:
+    return sum(message["role"] == "assistant" for message in messages)
+
+
+def words_of(reply: Reply) -> str:
+    if isinstance(reply, str):
+        return reply
+    return "".join(content_of(message) for message in reply if message["role"] == "assistant")
+
+
+def completed(asked: str | Conversation, reply: Reply) -> tuple[Conversation, int] | None:
+    """The whole conversation and the reply's number of turns, or None if it only continues text."""
+    if isinstance(reply, str):
+        if isinstance(asked, str) or asked.is_begun or not reply.strip():
+            return None
+        reply = [assistant(reply)]
+    elif isinstance(asked, str):
+        if any(message.get("tool_calls") for message in reply) or turns_in(reply) > 1:
+            raise JaxrlError(
+                "The reply has tool calls or several turns, which only a chat template can show. "
+                "Set --config.data.chat=true."
+            )
+        return None
+    return asked.then(*reply), turns_in(reply)
+
+
+def lesson(
+    actor: Actor, prompt: Prompt, reply: Reply, group: int, earlier: bool = False
+) -> tuple[Episode, list[int]]:
+    """The episode, and the ids that the template puts after its stop token.
+
+    If `earlier`, the assistant's turns in the prompt take loss too.
+    """
+    if isinstance(tools := actor.tools, World):
+        raise JaxrlError(
+            "In an environment, what is imitated must be played there. Set the supervised stage's "
+            "rollout.method=played."
+        )
+    tokenizer, words = actor.sampler.tokenizer, words_of(reply)
+    asked = tools.format.asked(prompt.problem) if tools else tokenizer.shown(prompt.problem)
+    turns = tools.format.split(words) if tools else [(words, None)]
+    before: list[Span] = []
+    if len(turns) == 1 and (found := completed(asked, reply)):
+        whole, count = found
+        # Under this format, an earlier turn may hold what the interpreter printed.
+        earlier = earlier and not (tools and isinstance(tools.format, CodeTags))
+        ids, spans, after = _rendered(tokenizer, whole, turns_in(whole.messages) * earlier or count)
+        first = max(len(spans) - 2 * count + 1, 0)
+        before, spans = spans[:first], spans[first:]
+        if isinstance(reply, str) or (count == 1 and not reply[0].get("tool_calls")):
+            spans[0] = dataclasses.replace(spans[0], text=words)
+        prompt = dataclasses.replace(prompt, ids=np.array(ids, np.int32))  # type: ignore[arg-type]
+    else:
+        closing = (
+            actor.decoding.stop_ids[:1] if isinstance(asked, str) else tokenizer.closing(asked)
+        )
+        spans, after = _pieces(tokenizer, asked, turns), list(closing[1:])
+        spans[-1] = dataclasses.replace(spans[-1], ids=[*spans[-1].ids, *closing[:1]])
+    kept, room = [], actor.decoding.max_new_tokens
+    for place, span in enumerate(spans):
+        kept.append(dataclasses.replace(span, ids=span.ids[: max(room, 0)], turn=place // 2))
+        room -= len(span.ids)
+    text, finish = "".join(s.text for s in spans), Finish.TRUNCATED if room < 0 else Finish.STOPPED
+    return Episode(prompt, group, before + kept, text, finish), after
+
+
+def _rendered(
+    tokenizer: Tokenizer, whole: Conversation, count: int
+) -> tuple[list[int], list[Span], list[int]]:
+    """The ids before the first turn, the turns with what is between them, and the ids after."""
+    ids, cuts = tokenizer.encode_turns(whole, count)
+    spans, place = [], cuts[0][0]
+    for start, end in cuts:
+        text = tokenizer.decode_piece([n for n in ids[start:end] if n not in tokenizer.stop_ids])
+        spans += [
+            Span(Source.ENV, ids[place:start]),
+            Span(Source.TEACHER, ids[start:end], text=text),
+        ]
+        place = end
+    return ids[: cuts[0][0]], spans[1:], ids[place:]
+
+
+def _pieces(
+    tokenizer: Tokenizer, asked: str | Conversation, turns: list[tuple[str, list[int] | None]]
+) -> list[Span]:
+    """Each piece is tokenized apart from the prompt and the replies, as if it had been sampled."""
+    spans: list[Span] = []
+    for action, reply in turns:
+        text = action
+        if reply is not None and not (spans or isinstance(asked, str) or asked.is_begun):
+            # With whatever the template puts before the assistant's first word.
+            begun = tokenizer.template.prompt(asked.then(assistant(action)))
+            opening = tokenizer.template.prompt(asked)
+            text = begun[len(opening) :] if begun.startswith(opening) else action
+        spans.append(Span(Source.TEACHER, tokenizer.encode_piece(text), text=action))
+        spans += [] if reply is None else [Span(Source.ENV, reply)]
+    return spans
