@@ -181,6 +181,17 @@ def test_calls_and_thoughts_are_taught_and_a_tools_reply_is_not(instruct, conten
     assert text_of(problem.prompt[:1]) == "Hi"
 
 
+def test_a_begun_reply_is_continued(instruct):
+    begun = [said("user", "Hi"), said("assistant", "So")]
+    problem = Problem(begun, solution=" yes", solution_messages=[said("assistant", " yes")])
+    assert lesson(instruct, problem) == (ASKED + "So yes<|close|>", " yes<|close|>")
+
+
+def test_the_nulls_that_parquet_pads_schemas_with_are_not_shown(instruct):
+    padded = [TOOLS[0] | {"function": TOOLS[0]["function"] | {"parameters": None}}]
+    assert json.dumps(TOOLS) in shown(instruct, Problem("Hi", columns=dict(tools=padded)))
+
+
 def test_a_template_without_tools_is_taught_the_format_that_rl_uses(tmp_path):
     strict = chat_tokenizer(tmp_path, STRICT)
     calls = JsonCalls(strict, TOOLS)

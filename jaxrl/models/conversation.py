@@ -53,7 +53,8 @@ def as_chat(asked: Asked) -> Conversation:
     own = _cell(asked, "chat_template_kwargs", dict, "a mapping of variables")
     variables = {**(asked.chat or {}), **{k: v for k, v in own.items() if v is not None}}
     if tools := _cell(asked, "tools", list, "a list of JSON schemas"):
-        variables["tools"] = [_schema(tool) for tool in tools]
+        is_text = isinstance(asked.columns["tools"], str)
+        variables["tools"] = list(map(_schema, tools if is_text else _unpadded(tools)))
     return Conversation(as_chat(asked.prompt).messages, variables)
 
 
@@ -72,6 +73,14 @@ def _cell(problem: Problem, column: str, kind: type, what: str) -> Any:
             f"{excerpt(value)}. Correct it, or rename the column."
         )
     return value or kind()
+
+
+def _unpadded(value: Any) -> Any:
+    """Without the other rows' parameters. Only a default or a constant can really be null."""
+    if isinstance(value, dict):
+        kept = (key for key in value if value[key] is not None or key in ("default", "const"))
+        return {key: _unpadded(value[key]) for key in kept}
+    return list(map(_unpadded, value)) if isinstance(value, list) else value
 
 
 def _schema(tool: Any) -> Any:

@@ -28,18 +28,19 @@ def words_of(reply: Reply) -> str:
 
 def completed(asked: str | Conversation, reply: Reply) -> tuple[Conversation, int] | None:
     """The whole conversation and the reply's number of turns, or None if it only continues text."""
-    if isinstance(reply, str):
-        if isinstance(asked, str) or asked.is_begun or not reply.strip():
-            return None
-        reply = [assistant(reply)]
-    elif isinstance(asked, str):
-        if any(message.get("tool_calls") for message in reply) or turns_in(reply) > 1:
-            raise JaxrlError(
-                "The reply has tool calls or several turns, which only a chat template can show. "
-                "Set --config.data.chat=true."
-            )
+    messages = [assistant(reply)] if isinstance(reply, str) else reply
+    only_words = len(messages) == 1 and not messages[0].get("tool_calls")
+    if isinstance(asked, str) and not only_words:
+        raise JaxrlError(
+            "The reply has tool calls or several turns, which only a chat template can show. "
+            "Set --config.data.chat=true."
+        )
+    if isinstance(asked, str) or (only_words and asked.is_begun):
         return None
-    return asked.then(*reply), turns_in(reply)
+    # Some templates refuse an empty turn, which a model may well write.
+    if isinstance(reply, str) and not reply.strip():
+        return None
+    return asked.then(*messages), turns_in(messages)
 
 
 def lesson(
