@@ -146,6 +146,8 @@ def test_a_stop_string_may_span_tokens(model):
         def decode(self, ids):
             return "".join(f"<{token}>" for token in ids)
 
+        decode_piece = decode
+
     long = Decoding(40)
     free = ids_of(generate(model, long))
     stop = Numerals().decode(free[0][20:23])[1:-1]

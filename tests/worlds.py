@@ -88,7 +88,7 @@ def play(environment, actions, problem=None, models=None, tokenizer=None, budget
     tokenizer, problem = tokenizer or bytes_tokenizer(), problem or jaxrl.Problem(">")
     config = resolve(tiny_config(environment=environment, tools=tools))
     world = make_partners(config, tokenizer, problem, models or {})
-    prompt = Prompt(problem, world.format.prompt_ids(problem.prompt), 0)
+    prompt = Prompt(problem, world.format.prompt_ids(problem), 0)
     decoding = Decoding(budget, stop_ids=tokenizer.stop_ids, stop_strings=world.format.stop_strings)
     turns, row = Turns(tokenizer, decoding, None), Completion(prompt.ids, [1, 0])
     world.seat(row, prompt)

@@ -35,7 +35,7 @@ class Extras:
     def of(cls, settings: Mapping[str, Any], folder: Any) -> "Extras":
         """From `model.extras`, for the model in a `ModelFolder`."""
         text = settings["latent_until"]
-        marker = folder.tokenizer.encode(text) if text else [-1]
+        marker = folder.tokenizer.encode_piece(text) if text else [-1]
         if len(marker) != 1:
             raise JaxrlError(
                 f"model.extras.latent_until must be one token, and {text!r} is {len(marker)}. "

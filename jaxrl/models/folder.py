@@ -76,6 +76,16 @@ class ModelFolder:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.path)
 
+    def adopt_template(self) -> None:
+        """For a run on chats: what it exports lists the end of turn that it is taught."""
+        tokenizer, name = self.tokenizer, "generation_config.json"
+        settings = json.loads(self._description.get(name, b"{}"))
+        listed = settings.get("eos_token_id", self.config.get("eos_token_id"))
+        if tokenizer.end_of_turn not in (None, *(listed if isinstance(listed, list) else [listed])):
+            tokenizer.adopt_template()
+            settings["eos_token_id"] = list(tokenizer.stop_ids)
+            self._description[name] = json.dumps(settings, indent=2).encode()
+
     def load_params(self, mesh: Mesh) -> Params:
         if self._hub_name:
             self.path = download(self._hub_name, weights.weight_files(self.path))

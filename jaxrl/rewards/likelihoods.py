@@ -30,10 +30,10 @@ def target_logprobs(model: Companion, pairs: Sequence[tuple[Question, str]]) -> 
 
     def ids(context: Question, target: str) -> tuple[tuple[int, ...], ...]:
         if isinstance(context, str):
-            before = tokenizer.encode_prompt("") + tokenizer.encode(context, literal=True)
+            before = tokenizer.encode_prompt("") + tokenizer.encode_written(context)
         else:
             before = tokenizer.encode_prompt(tokenizer.usable(context))
-        after = tokenizer.encode(target, literal=True)
+        after = tokenizer.encode_written(target)
         return tuple(before or tokenizer.stop_ids[:1]), tuple(after)
 
     asked = [ids(*pair) for pair in pairs]

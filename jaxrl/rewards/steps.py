@@ -26,7 +26,7 @@ def places_of(episode: Episode, tokenizer: Tokenizer, start: int, end: int) -> l
     ids = list(itertools.compress(episode.ids, own))
 
     def written(last: int) -> int:
-        return len(tokenizer.decode(ids[: last + 1]))
+        return len(tokenizer.decode_piece(ids[: last + 1]))
 
     def holding(offset: int) -> int:
         return min(bisect.bisect_right(range(len(ids)), offset, key=written), len(ids) - 1)

@@ -96,6 +96,8 @@ def derived(
         columns=kept | columns,
         origin="",
         rejected=None,
+        solution_messages=None,
+        rejected_messages=None,
     )
     return Prompt(problem, (), seed.index)
 

@@ -52,7 +52,7 @@ class Turns:
         if not (count or at_stop_id or cut or len(row.ids) >= self.budget(row)):
             return
         turn = row.ids[start:]
-        text = self.tokenizer.decode(turn[:-1] if at_stop_id else turn)
+        text = self.tokenizer.decode_piece(turn[:-1] if at_stop_id else turn)
         span = Span(
             Source.POLICY, turn, row.logp, row.turn, text, row.versions, None, None, row.context
         )
@@ -104,7 +104,7 @@ class Turns:
         if len(row.ids) + len(ids) >= self.budget(row):
             row.end(Finish.TRUNCATED)
         elif ids:
-            text = self.tokenizer.decode(ids)
+            text = self.tokenizer.decode_piece(ids)
             row.spans.append(Span(Source.ENV, ids, None, turn, text, context=row.context))
             row.ids += ids
 
@@ -129,7 +129,7 @@ class Turns:
         start = max(len(turn) - new - max(len(stop.encode()) for stop in stops) - 4, 0)
 
         def has_stop(count: int) -> bool:
-            text = self.tokenizer.decode(turn[start:count])
+            text = self.tokenizer.decode_piece(turn[start:count])
             return any(stop in text for stop in stops)
 
         if not has_stop(len(turn)):

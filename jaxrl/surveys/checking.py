@@ -35,7 +35,7 @@ def label_accuracy(survey: Survey, *, separator: str = "\n", problems: int = 0) 
     """How often a score head's sign is the held-out label, beside always giving the commoner."""
     asked = [prompt.problem for prompt in survey.some_heldout(problems)]
     encode = survey.actor.sampler.tokenizer.encode_exchange
-    rows = [(encode(p.prompt, text), y) for p in asked for text, y in labelled_texts(p, separator)]
+    rows = [(encode(p, text), y) for p in asked for text, y in labelled_texts(p, separator)]
     if not rows:
         return {}
     found, labels = survey.reader.scores([ids for ids, _ in rows]), np.array([y for _, y in rows])

@@ -33,7 +33,7 @@ def reflection_entropy(
     survey: Survey, *, words: Sequence[str] = ("Wait", "Alternatively"), problems: int = 0
 ) -> Metrics:
     """The mean entropy where a sample begins one of these words. With none, there is no mean."""
-    pairs, decode = _samples(survey, problems), survey.actor.sampler.tokenizer.decode
+    pairs, decode = _samples(survey, problems), survey.actor.sampler.tokenizer.decode_piece
     reach, found = max(map(len, words)) + 1, []
     for (_, ids), entropies in zip(pairs, survey.reader.completions(pairs, "entropy"), strict=True):
         for place, entropy in enumerate(entropies):
@@ -61,7 +61,7 @@ def _candidates(survey: Survey, prompt: Prompt, k: int) -> list[Episode]:
     if actor.decoding.max_new_tokens > 1 or size > _MOST_SINGLE_TOKENS:
         tries = survey.attempts([prompt], k)[0] + survey.before.attempts([prompt], k)[0]
         return list({tuple(episode.ids): episode for episode in tries}.values())
-    decode, stops = actor.sampler.tokenizer.decode, actor.decoding.stop_ids
+    decode, stops = actor.sampler.tokenizer.decode_piece, actor.decoding.stop_ids
     every = [
         Episode(prompt, 0, [Span(Source.POLICY, [n])], "" if n in stops else decode([n]))
         for n in range(size)

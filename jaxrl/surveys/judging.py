@@ -10,7 +10,7 @@ from jaxrl.models.reading import Reader
 from jaxrl.pieces import piece
 from jaxrl.rewards.learned import scores
 from jaxrl.rewards.reader import commonest, episode_ballots
-from jaxrl.rollouts.worked import preferred, taught
+from jaxrl.rollouts.worked import preferred_replies, taught
 from jaxrl.statistics import samples
 from jaxrl.surveys.probes import Metrics
 from jaxrl.surveys.survey import Survey
@@ -20,7 +20,7 @@ def _heldout_pairs(survey: Survey, problems: int) -> list[Episode]:
     """Chosen, rejected, chosen, ... A problem with no pair has its answer as the rejected one."""
     episodes = []
     for prompt in survey.some_heldout(problems):
-        chosen, rejected = preferred(problem := prompt.problem)
+        chosen, rejected = preferred_replies(problem := prompt.problem)
         if chosen is rejected is None and problem.answer is not None:
             chosen, rejected = problem.solution, str(problem.answer)
         if chosen and rejected and chosen != rejected:
@@ -57,7 +57,7 @@ def preferences(survey: Survey, *, problems: int = 0) -> Metrics:
 
 def _own_scores(survey: Survey, episodes: Sequence[Episode]) -> list[float]:
     encode = survey.actor.sampler.tokenizer.encode_exchange
-    exchanges = [encode(e.prompt.problem.prompt, e.text) for e in episodes]
+    exchanges = [encode(e.prompt.problem, e.text) for e in episodes]
     return survey.reader.scores(exchanges).tolist()
 
 

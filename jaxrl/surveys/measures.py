@@ -22,7 +22,7 @@ _CANDIDATE_MIXTURES = 10_000
 
 def solution_ids(survey: Survey, prompt: Prompt) -> list[int]:
     decoding, text = survey.actor.decoding, worked_solution(prompt.problem)
-    ids = [*survey.actor.sampler.tokenizer.encode(text), *decoding.stop_ids[:1]]
+    ids = [*survey.actor.sampler.tokenizer.encode_piece(text), *decoding.stop_ids[:1]]
     return ids[: decoding.max_new_tokens]
 
 

@@ -138,8 +138,8 @@ def after_marker(batch: Batch, tokenizer: Tokenizer, marker: str) -> np.ndarray:
     column = np.zeros(batch.tokens.shape, np.float32)
     for row, actions in enumerate(batch.actions & ~np.isin(batch.tokens, tokenizer.stop_ids)):
         ids = batch.tokens[row, actions].tolist()
-        if (end := tokenizer.decode(ids).rfind(marker) + len(marker)) >= len(marker):
-            written = lambda count, ids=ids: len(tokenizer.decode(ids[:count]))  # noqa: E731
+        if (end := tokenizer.decode_piece(ids).rfind(marker) + len(marker)) >= len(marker):
+            written = lambda count, ids=ids: len(tokenizer.decode_piece(ids[:count]))  # noqa: E731
             start = bisect.bisect_left(range(len(ids) + 1), end, key=written)
             column[row, np.flatnonzero(actions)[start:]] = 1
     return column

@@ -96,6 +96,11 @@ class Experiment:
         self.train, self.heldout = (
             self._prompts(part, longest) for part in (task.train, task.heldout)
         )
+        # Under "auto", a stage's own text prompts would be read otherwise on resuming.
+        settled = config.data.chat != "auto" or not any(stage.data for stage in configs)
+        chats = all(prompt.problem.chat is not None for prompt in (*self.train, *self.heldout))
+        if model.tokenizer.is_instruct or (chats and settled):
+            model.adopt_template()
         require_columns({f"eval.probes.{k}": v for k, v in self.probes.items()}, self.heldout)
         require_columns(
             {k: v for k, v in pieces_of(config).items() if k.startswith("reward")}, self.train

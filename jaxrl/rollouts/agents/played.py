@@ -81,7 +81,7 @@ def played(
                 if action is None:
                     rows[n].end(Finish.UNFINISHED)
                     continue
-                ids = [*tokenizer.encode(action), *actor.decoding.stop_ids[:1]]
+                ids = [*tokenizer.encode_piece(action), *actor.decoding.stop_ids[:1]]
                 ids = ids[: turns.budget(rows[n]) - len(rows[n].ids)]
                 turns.extend(rows[n], ids, [0.0] * len(ids), 0)
             turns.settle(rows)
@@ -105,7 +105,7 @@ def corrected_thoughts(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) 
         start = starts[turn := int(rng.integers(len(right)))]
         before = (s for s in episode.spans[:start] if s.context == episode.spans[start].context)
         spans = [Span(Source.ENV, span.ids, text=span.text) for span in before]
-        ids = actor.sampler.tokenizer.encode(right[turn], literal=True)
+        ids = actor.sampler.tokenizer.encode_written(right[turn])
         spans.append(Span(Source.TEACHER, ids, text=right[turn]))
         lessons.append(Episode(episode.prompt, episode.group, spans, right[turn], graded=True))
     return episodes + lessons

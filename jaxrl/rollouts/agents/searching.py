@@ -33,7 +33,9 @@ def unaided(
     actor: Actor, prompts: Sequence[Prompt], key: jax.Array, count: int, template: str
 ) -> list[list[Episode]]:
     """Graded answers that are made to begin at once, under a prompt that forbids searching."""
-    opening = [Span(Source.TEACHER, actor.sampler.tokenizer.encode("<answer>"), text="<answer>")]
+    opening = [
+        Span(Source.TEACHER, actor.sampler.tokenizer.encode_piece("<answer>"), text="<answer>")
+    ]
     asked = [dataclasses.replace(actor.filled(p, template), opening=opening) for p in prompts]
     return _alone(actor).attempts(asked, key, count)
 
@@ -74,8 +76,8 @@ def _part(span: Span, at: slice, text: str) -> Span:
 
 def without_results(span: Span, tokenizer: Tokenizer) -> list[Span]:
     """Cut into the policy's own words, and the results that it wrote, which become context."""
-    ends = [len(tokenizer.decode(span.ids[: n + 1])) for n in range(len(span.ids))]
-    text = tokenizer.decode(span.ids)
+    ends = [len(tokenizer.decode_piece(span.ids[: n + 1])) for n in range(len(span.ids))]
+    text = tokenizer.decode_piece(span.ids)
     blocks = [m.span() for m in re.finditer(r"<information>.*?(</information>|\Z)", text, re.S)]
     inside = [
         any(a < end and start < b for a, b in blocks)
@@ -114,8 +116,10 @@ def _before_answer(episode: Episode, tokenizer: Tokenizer) -> list[Span]:
     *spans, last = episode.spans
     if last.source != Source.POLICY:
         return [*spans, last]
-    keep = max(n for n in range(len(last.ids)) if "<answer" not in tokenizer.decode(last.ids[:n]))
-    return [*spans, _part(last, slice(keep), tokenizer.decode(last.ids[:keep]))]
+    keep = max(
+        n for n in range(len(last.ids)) if "<answer" not in tokenizer.decode_piece(last.ids[:n])
+    )
+    return [*spans, _part(last, slice(keep), tokenizer.decode_piece(last.ids[:keep]))]
 
 
 @piece(min_group=2, interactive=True)
@@ -134,7 +138,7 @@ def probes(
     """
     tokenizer, rng, kept = actor.sampler.tokenizer, rng_of(key), actor.notes.kept
     episodes = flat(actor.attempts(prompts, key))
-    pool, share = [tokenizer.encode(text) for text in phrases], kept.get("probe_share", share)
+    pool, share = [tokenizer.encode_piece(text) for text in phrases], kept.get("probe_share", share)
     wrong = mistakes(episodes)
     drawn = [e for e in wrong if e.spans and not e.spans[-1].context and rng.random() < chance]
     asked = []

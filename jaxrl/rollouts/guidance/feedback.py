@@ -82,7 +82,7 @@ def reflections(
     actor.notes.line["hints/unaided"] = sum(e.verdict.correct for e in episodes) / len(episodes)
     said = critiques(actor, chosen, critic, second_thought, _REFLECT)
     for episode, text in zip(chosen, said, strict=True):
-        ids = [*actor.sampler.tokenizer.encode(text, literal=True), *actor.decoding.stop_ids[:1]]
+        ids = [*actor.sampler.tokenizer.encode_written(text), *actor.decoding.stop_ids[:1]]
         episode.spans = [*_open_ended(actor, episode), Span(Source.TEACHER, ids, text=text)]
         episode.text, episode.graded = episode.text + text, False
     return episodes

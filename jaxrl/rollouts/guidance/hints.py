@@ -40,7 +40,7 @@ def escalating_hints(
 
     def hinted(prompt: Prompt, hint: str) -> Prompt:
         if not template:
-            return begun(actor, prompt, actor.sampler.tokenizer.encode(hint))
+            return begun(actor, prompt, actor.sampler.tokenizer.encode_piece(hint))
         return actor.filled(prompt, template, hint=hint)
 
     groups, spare = actor.attempts(prompts, key), []

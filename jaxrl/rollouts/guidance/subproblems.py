@@ -39,7 +39,7 @@ def _cut(
     """Answer j becomes turn j, and what lies between the answers is turn 0."""
 
     def token_at(offset: int) -> int:
-        written = lambda count: len(tokenizer.decode(whole.ids[:count]))  # noqa: E731
+        written = lambda count: len(tokenizer.decode_piece(whole.ids[:count]))  # noqa: E731
         return bisect.bisect_left(range(len(whole.ids)), offset, key=written)
 
     assert whole.logp is not None and whole.versions is not None

@@ -104,7 +104,7 @@ def discriminated(
 
     def chances(texts: Sequence[tuple[Prompt, str]]) -> np.ndarray:
         encode = actor.sampler.tokenizer.encode_exchange
-        return expit(actor.reader.scores([encode(p.problem.prompt, text) for p, text in texts]))
+        return expit(actor.reader.scores([encode(p.problem, text) for p, text in texts]))
 
     def one_slice(prompt: Prompt, text: str) -> tuple[Prompt, str]:
         return prompt, text[: rng.choice(slice_ends(text, separator, slices) or [0])]

@@ -94,8 +94,8 @@ class Continuing(Sampling):
         for child in itertools.chain(*families):
             (span,), ids = child.state.spans, child.state.ids
             stopped = ids[-1] in self._whole.stop_ids
-            child.text = sampler.tokenizer.decode(ids[: len(ids) - stopped])
-            step = sampler.tokenizer.decode(span.ids[: len(span.ids) - stopped])
+            child.text = sampler.tokenizer.decode_piece(ids[: len(ids) - stopped])
+            step = sampler.tokenizer.decode_piece(span.ids[: len(span.ids) - stopped])
             child.spans = [dataclasses.replace(span, text=step)]
             if stopped or any(stop in child.text for stop in self._whole.stop_strings):
                 child.finish = Finish.STOPPED

@@ -43,7 +43,7 @@ def good_prefixes(
         if not best.spare and rewards.max() >= good and (cuts := cuts_of(best.text, separator)):
             count = math.ceil(share * len(cuts))
             for line in rng.choice(len(cuts), count, p=line_chances(len(cuts), decay)):
-                ids = actor.sampler.tokenizer.encode(best.text[: cuts[line][1]], literal=True)
+                ids = actor.sampler.tokenizer.encode_written(best.text[: cuts[line][1]])
                 asked.append(begun(actor, best.prompt, ids))
     dropped = sum(group[0].spare for group in groups)
     actor.notes.line |= {"prefixes/dropped": dropped, "prefixes/added": len(asked)}
@@ -106,7 +106,7 @@ def parallel_paths(
     keys, budget = keys_of(key), actor.budget
 
     def tag(text: str) -> Span:
-        return Span(Source.HINT, actor.sampler.tokenizer.encode(text), text=text)
+        return Span(Source.HINT, actor.sampler.tokenizer.encode_piece(text), text=text)
 
     def continued(episode: Episode, after: list[Span], copies: int, limit: int) -> Prompt:
         opening = [*episode.spans, *after]
@@ -154,7 +154,7 @@ def uncertain_branches(
     """
     if actor.tools:
         raise JaxrlError("rollout.method=uncertain_branches takes no tools. Remove them.")
-    branches, decode = min(branches, actor.group - 1), actor.sampler.tokenizer.decode
+    branches, decode = min(branches, actor.group - 1), actor.sampler.tokenizer.decode_piece
     sizes = (max((prompt.copies or actor.group) // (1 + branches), 1) for prompt in prompts)
     asked = [dataclasses.replace(p, copies=size) for p, size in zip(prompts, sizes, strict=True)]
     trunks, rng, forks, unsure = sample(actor, asked, key), rng_of(key), [], []

@@ -152,7 +152,7 @@ def deep_score(node: Node) -> float:
 def _with_cached(actor: Actor, group: list[Episode], ids: list[int]) -> list[Episode]:
     """If all are wrong, a solution that a search found takes the place of one."""
     if not any(episode.verdict.correct for episode in group):
-        text = actor.sampler.tokenizer.decode(ids)
+        text = actor.sampler.tokenizer.decode_piece(ids)
         found = Episode(group[0].prompt, 0, [Span(Source.TEACHER, ids, text=text)], text)
         found.settle(Verdict(1.0, True))
         group[0].spare, group = True, [*group, found]

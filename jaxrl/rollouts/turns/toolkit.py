@@ -28,7 +28,8 @@ class Toolkit(Allowance):
     format: Format
 
     def seat(self, row: Completion, prompt: Prompt) -> None:
-        row.partner, row.pacing = self, self.pacing(lambda text: self.format.reply_ids([text]))
+        own = dataclasses.replace(self, format=self.format.for_problem(prompt.problem))
+        row.partner, row.pacing = own, self.pacing(lambda text: own.format.reply_ids([text]))
 
     def respond(self, completion: Completion) -> Finish | Callable[[], Reply]:
         """Answers an episode's last turn, as the sampler's `Partner`."""
@@ -42,7 +43,7 @@ class Toolkit(Allowance):
             return Finish.UNFINISHED
 
         def characters(tokens: int) -> int:
-            return len(self.tokenizer.decode(turn.ids[: tokens + 1]))
+            return len(self.tokenizer.decode_piece(turn.ids[: tokens + 1]))
 
         start, tokens = len(completion.ids) - len(turn.ids), range(len(turn.ids))
         places = [start + bisect.bisect_right(tokens, r.offset, key=characters) for r in requests]
