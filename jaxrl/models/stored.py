@@ -39,10 +39,12 @@ def open_weights(path: str | os.PathLike[str], step: int | str | None = None) ->
     if storage.in_bucket(run.path) and not run.exists:
         raise JaxrlError(f"{run.path} holds no run. Copy any other model to a local folder.")
     if run.exists:
-        settings = run.config()["model"]
+        config = run.config()
+        settings, data = config["model"], config["data"]
         run.checkpoints.notes(chosen := run.checkpoints.find(step))
         described = run.local_model()
         folder, lora = ModelFolder(described), adapters.saved_lora(described)
+        folder.tokenizer.tuned_on_text = data["chat"] is False and not data["system"]
         base, extras = settings["path"], Extras.of(settings["extras"], folder)
     elif step is not None:
         raise JaxrlError(f"{path} is not a run's folder, and so has no steps. Leave the step out.")

@@ -29,7 +29,10 @@ class Tokenizer:
         end_of_turn: The id with which the template ends the assistant's turn, if there is one.
         is_instruct: Whether the model was tuned on its template. A base model may ship one too,
             but does not list its end of turn as a stop token.
+        tuned_on_text: Whether a run trained it with no template, and it should be asked so too.
     """
+
+    tuned_on_text = False
 
     def __init__(self, folder: Path):
         settings = read_json(folder / "special_tokens_map.json")
@@ -125,7 +128,7 @@ class Tokenizer:
 
     def wants_template(self, text: str) -> bool:
         """Whether this text is a user's message by default."""
-        return self.is_instruct and not self.is_rendered(text)
+        return self.is_instruct and not self.tuned_on_text and not self.is_rendered(text)
 
     def is_rendered(self, text: str) -> bool:
         """Whether this text was put through the template already."""

@@ -16,6 +16,8 @@ def upgraded(stored: Config) -> Config:
     config = copy.deepcopy(stored)
     for stage in (config, *config.get("stages", ())):
         stage["learner"]["per_layer"] = False
+    for reward in _readers(config):
+        reward["lists"] = "any"
     for holder in _optimizer_holders(config):
         given = holder["optimizer"]
         given = given if isinstance(given, dict) else {"name": given}
@@ -34,6 +36,10 @@ def as_begun(given: Config, stored: Config) -> Config:
     config = copy.deepcopy(given)
     if config["data"]["chat"] == "auto":
         config["data"]["chat"] = stored["data"]["chat"]
+    if "{prompt}" in config["tools"]["instruction"]:
+        config["tools"]["instruction"] = stored["tools"]["instruction"]
+    for reward, known in zip(_readers(config), _readers(stored), strict=False):
+        reward.setdefault("lists", known.get("lists"))
     for stage in (config, *config["stages"]):
         stage["learner"]["per_layer"] = False
     for ours, theirs in zip(_optimizer_holders(config), _optimizer_holders(stored), strict=False):
@@ -43,6 +49,13 @@ def as_begun(given: Config, stored: Config) -> Config:
         if usual and isinstance(old, dict) and old.get("weight_decay") == usual:
             ours["optimizer"] = new | {"weight_decay": new.get("weight_decay") or usual}
     return config
+
+
+def _readers(config: Config) -> Iterator[Config]:
+    """The rewards that took every list for alternatives."""
+    for reward in (config["reward"], *config.get("rewards", {}).values()):
+        if reward["name"] in ("auto", "math", "final_answer", "boxed"):
+            yield reward
 
 
 def _optimizer_holders(config: Config) -> Iterator[Config]:

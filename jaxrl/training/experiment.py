@@ -40,7 +40,7 @@ from jaxrl.training.companions import check_companions, on_rig
 from jaxrl.training.learner import placed
 from jaxrl.training.memory import require_room
 from jaxrl.training.needs import pieces_of
-from jaxrl.training.prompts import make_prompts
+from jaxrl.training.prompts import make_prompts, printable_prompt
 from jaxrl.training.rig import Rig
 from jaxrl.training.schema import plain, stage_configs
 from jaxrl.training.stage import Stage
@@ -180,7 +180,8 @@ class Experiment:
             f"on {jax.process_count()} host(s)\n"
             f"Kernels: {network.kernels.describe()}\n"
             f"Data: {len(self.train):,} problems in {sources} source(s), "
-            f"{len(self.heldout):,} held out; reward {self.grader.main.describe(self.train)}"
+            f"{len(self.heldout):,} held out; reward {self.grader.main.describe(self.train)}\n"
+            f"{printable_prompt(self.stages[-1].prompts[0], self.model.tokenizer)}"
         )
 
     def initial_params(self) -> tuple[Params, Params]:
