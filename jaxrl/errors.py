@@ -7,12 +7,21 @@ from collections.abc import Iterable
 class JaxrlError(ValueError):
     """A fault that the user can fix. The message names the cause and the fix."""
 
+    def __str__(self) -> str:
+        # Messages quote users' files, whose control codes a terminal would obey.
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
 
 class Unscorable(JaxrlError):
     """Raised or returned by a reward that cannot score a row, through no fault of the completion.
 
     The row is left unscored, and is counted and reported.
     """
+
+
+def printable(text: str) -> str:
+    """The text, with its control codes and invisible characters spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> JaxrlError:
@@ -23,7 +32,7 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> JaxrlError:
         message += f" Did you mean '{nearest[0]}'?"
     if 0 < len(choices) <= 16:
         message += f" Choose from: {', '.join(choices)}."
-    return JaxrlError(message)
+    return JaxrlError(printable(message))
 
 
 def excerpt(value: object, limit: int = 80) -> str:

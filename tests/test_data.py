@@ -67,6 +67,8 @@ FILES = {
     "a.jsonl.xz": lzma.compress(LINES.encode()),
     "a.jsonl.zst": pyarrow.compress(LINES.encode(), "zstd", asbytes=True),
     "a.csv.zip": zipped({"a.csv": csv_text(ROWS), "__MACOSX/._a.csv": ""}),
+    "no_mark.csv": csv_text(ROWS).encode("utf-16-le"),
+    "[1]*.jsonl.GZ": gzip.compress(LINES.encode(), mtime=0),
     "wide.csv": csv_text(ROWS).encode("utf-32"),
     "title.csv": ("Problems, as of May\r\n\r\n" + csv_text(ROWS, delimiter=";")).encode(),
     "padded_title.csv": ("Export,,\r\n,,\r\n" + csv_text(ROWS)).encode(),
@@ -86,6 +88,7 @@ def test_random_text_survives_csv_and_json(tmp_path):
         {key: "x" + "".join(rng.choices('a,;"\n\r\t \\[]{}é', k=8)) for key in ROWS[0]}
         for _ in range(100)
     ]
+    rows = [row | {"source": f"{row['source']}{n}"} for n, row in enumerate(rows)]
     for name, text in (("r.csv", csv_text(rows)), ("r.json", json.dumps(rows))):
         (tmp_path / name).write_bytes(text.encode())
         assert fields(jaxrl.load_problems(tmp_path / name)) == rows
@@ -161,11 +164,11 @@ GOOD = b'{"prompt": "a", "answer": "b"}'
         ("a.parquet", b"PAR1 and no more", "not a whole parquet file"),
         ("a.csv", b"A title\nprompt,answer\na,b\nc\n", "line 4: malformed row .1 values"),
         ("a.csv", b"prompt\nHello, world\n", "line 2: malformed row .2 values"),
-        ("a.csv", "prompt\na\n".encode("utf-16-le"), "no byte-order mark"),
+        ("a.csv", "prompt\ncafé\n".encode("cp1252"), "line 2: not UTF-8"),
         ("a.jsonl", b'{"prompt": ' + b"[" * 100 + b"]" * 100 + b"}", "nested over 100"),
         ("a.jsonl.xz", lzma.compress(GOOD)[:-9], "not a whole .xz file"),
         ("a.jsonl.zst", b"no frame", "not a whole .zst file"),
-        ("a.csv.zip", zipped({"a.csv": "", "b.csv": ""}), "holds 2 files"),
+        ("a.csv.zip", zipped({"a.csv": "", "b.csv": ""}), "several files"),
         ("a.xlsx", b"", "Cannot tell the format"),
     ],
 )

@@ -135,7 +135,8 @@ def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory(tmp_path):
 def test_a_huge_prompt_is_refused_or_skipped_without_being_tokenized(tmp_path):
     rows = [{"prompt": text, "answer": "1"} for text in ("a", "b", "c" * 10**7)]
     path = str(write_lines(tmp_path / "a.jsonl", rows))
-    settings = dict(data__path=path, data__eval_path=path, steps=0)
+    held = str(write_lines(tmp_path / "b.jsonl", [r | {"prompt": r["prompt"] + "z"} for r in rows]))
+    settings = dict(data__path=path, data__eval_path=held, steps=0)
     with pytest.raises(jaxrl.JaxrlError, match="line 3: .* 10,000,000 characters"):
         jaxrl.train(tiny_config(**settings))
     run = jaxrl.train(tiny_config(data__overlong="skip", **settings))

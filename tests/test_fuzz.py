@@ -129,6 +129,9 @@ FILES = {
     "a.json": '[{"prompt": "a", "reward_model": {"ground_truth": "1"}}, {"prompt": "b"}]',
     "pairs.jsonl": '{"chosen": [{"role": "assistant", "content": "a"}], "rejected": "a c"}\n',
     "code.jsonl": '{"text": "a", "code": "b", "test_list": ["assert f()"], "task_id": 1}\n',
+    "chat.jsonl": '{"system": "s", "messages": [{"role": "user", "content": [{"type": "text", '
+    '"text": "a"}]}, {"role": "assistant", "content": null, "tool_calls": []}], "input": ["a"]}',
+    "choices.csv": "question,choices,answer\nq,\"['a', 'b']\",0\n",
     "a.csv": 'Title\r\nprompt,answer,source\r\n"a,""b""",1;2,s\r\n',
 }
 

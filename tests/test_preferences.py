@@ -61,7 +61,8 @@ def pairs_file(tmp_path, *more):
 def test_useless_pairs_are_counted_and_the_rest_are_learned(tmp_path, capsys):
     useless = [("same", "same"), ("alike up to", "alike until"), ("", "no"), ("yes", None)]
     more = (dict(prompt="?", chosen=chosen, rejected=rejected) for chosen, rejected in useless)
-    data = dict(path=pairs_file(tmp_path, *more), eval_path=str(tmp_path / "pairs.jsonl"))
+    held = write_lines(tmp_path / "held.jsonl", [dict(prompt="12?", chosen="yes", rejected="no")])
+    data = dict(path=pairs_file(tmp_path, *more), eval_path=str(held))
     first, *steps = jaxrl.train(tiny_config("dpo", data=data, log__progress=True)).metrics
     assert "Of 16 rows, dpo leaves out 2 identical, 2 empty." in capsys.readouterr().err
     assert (first["left_out/identical"], first["left_out/empty"]) == (2, 2)

@@ -62,12 +62,12 @@ def test_a_broken_test_is_named_and_its_rows_are_not_scored(tmp_path, capsys):
             code=f"def f(x): return x + {n}",
             test_list=[f"assert f(1) == {n + 1}"],
         )
-        for n in range(4)
+        for n in range(5)
     ]
     rows[2]["test_list"] = ["assert f(1) == 0"]
     data, held = (
-        write_lines(tmp_path / "code.jsonl", rows),
-        write_lines(tmp_path / "held.jsonl", rows[:1]),
+        write_lines(tmp_path / "code.jsonl", rows[:4]),
+        write_lines(tmp_path / "held.jsonl", rows[4:]),
     )
     line = train(tmp_path / "run", data__path=data, data__eval_path=held)[1]
     assert (line["faults"], line["unscored"], line["reward"]) == (4, 4, 0)

@@ -49,6 +49,17 @@ def _suffixes(runs: Iterable[Lines], *prefixes: str) -> list[str]:
     return sorted({k.removeprefix(p) for k in keys for p in prefixes if k.startswith(p)})
 
 
+def _sources(runs: Iterable[Lines]) -> list[str]:
+    return _suffixes(runs, "eval/accuracy/", "curriculum/prob/")
+
+
+def _left_out(runs: Iterable[Lines]) -> str | None:
+    """What a figure of these runs must say, if it cannot draw all their sources."""
+    count = len(_sources(runs))
+    drawn = f"Only the first {_MOST_SOURCES} of {count:,} logged sources are drawn, by name."
+    return drawn if count > _MOST_SOURCES else None
+
+
 def _colours(names: Sequence[str]) -> dict[str, Any]:
     from matplotlib import colormaps
 
@@ -111,7 +122,9 @@ def _phase_seconds(runs: Sequence[Lines]) -> dict[str, float]:
 def plot_metrics(metrics: Lines) -> "Figure":
     """A run's accuracy, curriculum, reward, length, entropy, KL and time, in matplotlib."""
     figure, (accuracy, by_source, weights, *curves, time) = _panels(8)
-    colours = _colours(_suffixes([metrics], "eval/accuracy/", "curriculum/prob/"))
+    colours = _colours(_sources([metrics]))
+    if remark := _left_out([metrics]):
+        figure.supxlabel(remark, fontsize="medium")
     steps, scores = _series(metrics, "eval/accuracy")
     accuracy.plot(steps, scores, "ko-", markersize=3)
     if len(steps):
@@ -157,10 +170,9 @@ def plot_comparison(workdir: str | os.PathLike[str]) -> "Figure":
     runs = {arm.folder: list(finished_runs(plan, arm).values()) for arm in plan.arms}
     figure, (accuracy, final, by_source, time, *others) = _panels(8 + len(runs))
     every = [lines for own in runs.values() for lines in own]
-    sources, names = (
-        _colours(_suffixes(every, "eval/accuracy/", "curriculum/prob/")),
-        [*map(_plain, runs)],
-    )
+    sources, names = _colours(_sources(every)), [*map(_plain, runs)]
+    if remark := _left_out(every):
+        figure.supxlabel(remark, fontsize="medium")
     colours = {name: f"C{number}" for number, name in enumerate(runs)}
     phases = {
         name: f"{shade:.2f}"

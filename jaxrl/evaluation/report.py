@@ -24,9 +24,12 @@ def write_report(workdir: str | os.PathLike[str]) -> Path:
     """Writes report.html into the folder of a run or a comparison, finished or not."""
     path = location(workdir)
     parts = _of_comparison(path) if (path / PLAN_FILE).exists() else _of_run(RunFolder(path))
+    figure = parts.pop("figure")
+    # The drawing's own words are outlines, which cannot be searched or read aloud.
+    parts["remarks"] = [*parts["remarks"], *filter(None, [figure.get_supxlabel()])]
     with warnings.catch_warnings(), io.StringIO() as drawing:
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        parts.pop("figure").savefig(drawing, format="svg", metadata={"Date": None})
+        figure.savefig(drawing, format="svg", metadata={"Date": None})
         curves = "<svg" + drawing.getvalue().partition("<svg")[2]
     samples = parts.pop("samples")
     count = min(len(samples), _MOST_TRANSCRIPTS)

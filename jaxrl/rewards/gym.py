@@ -42,6 +42,20 @@ def _tried(scorer: Any, given: str, entry: Any) -> float:
         return 0.0
 
 
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _as_made(scorer: Any, entry: Any) -> Any:
+    """JSON made lists of its tuples. They come back if its own answer is wrong without them."""
+    own = str(entry["answer"])
+    if _tried(scorer, own, entry) < 1 <= _tried(scorer, own, tupled := _with_tuples(entry)):
+        return tupled
+    return entry
+
+
 def _is_formula(text: str) -> bool:
     """With no attribute, built-in or keyword, by which it could reach the scorer's own state."""
     names = set(re.findall(r"[^\W\d]\w*", text))
@@ -56,6 +70,7 @@ def reasoning_gym(completion: str, answer: Any, *, partial: bool = False) -> dic
     if given == str(entry["answer"]).strip():
         score = 1.0
     elif scorer := _scorer(name, settings):
+        entry = _as_made(scorer, entry)
         # The scorer of game_of_life_halting gives any text full marks.
         score = _tried(scorer, given, entry) * (_tried(scorer, "no answer at all", entry) < 1)
     elif given and _is_formula(given):

@@ -60,5 +60,13 @@ _LAYOUTS: dict[tuple[str, ...], Callable[[Row], dict[str, Any]]] = {
 }
 
 
+def reads_prompt(layout: Callable[[Row], dict[str, Any]], row: Row) -> bool:
+    """Whether the row's `prompt` is the layout's own column, and not one that somebody added."""
+    prompt = row.get("prompt")
+    if layout is _mbpp:
+        return isinstance(prompt, str) and row.get("text") in (None, "", prompt)
+    return layout is _human_eval
+
+
 def layout_of(columns: Any) -> Callable[[Row], dict[str, Any]] | None:
     return next((read for names, read in _LAYOUTS.items() if set(names) <= set(columns)), None)

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import JaxrlError, excerpt
+from jaxrl.tasks.cells import SpelledFloat, TextRow, arrow_rows
 from jaxrl.tasks.shards import shards_of
-from jaxrl.tasks.unpacking import OPENERS, bytes_of, text_of_file
+from jaxrl.tasks.unpacking import bytes_of, compression_of, text_of_file
 
 Rows = Iterator[tuple[str, Any]]
 
@@ -22,21 +23,14 @@ _USUAL_HEADS = {"prompt", "question", "problem", "answer", "chosen", "subject", 
 _BLANK = re.compile(r"\s*")
 
 
-class SpelledFloat(float):
-    """A JSON number that remembers its digits, so that an answer of 1.10 stays "1.10"."""
-
-    def __init__(self, spelling: str):
-        self.spelling = spelling
-
-
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        raise ValueError(f"the key '{_commonest(key for key, _ in pairs)}' appears twice")
+        raise ValueError(f"the key {_commonest(key for key, _ in pairs)} appears twice")
     return found
 
 
 def _commonest(names: Iterable[str]) -> str:
-    return Counter(names).most_common(1)[0][0]
+    return excerpt(Counter(names).most_common(1)[0][0])
 
 
 _JSON = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=unique_keys)
@@ -142,14 +136,14 @@ def _csv(path: Path) -> Rows:
             elif not header:
                 header = [name.strip() for name in cells]
                 if len(set(named := [name for name in header if name])) < len(named):
-                    raise csv.Error(f"the column '{_commonest(named)}' appears twice")
+                    raise csv.Error(f"the column {_commonest(named)} appears twice")
             elif len(cells) != len(header):
                 raise csv.Error(
                     f"{len(cells)} values under a header of {len(header)}; a value "
                     f"that holds {separator!r} needs quotes"
                 )
             else:
-                yield f"{path}, line {line}", dict(zip(header, cells, strict=True))
+                yield f"{path}, line {line}", TextRow(zip(header, cells, strict=True))
             line = title + reader.line_num + 1
     except csv.Error as error:
         raise _malformed(path, line, error) from error
@@ -159,10 +153,10 @@ def _parquet(path: Path) -> Rows:
     import pyarrow.parquet
 
     try:
-        packed = path.suffix.lower() in OPENERS
+        packed = compression_of(path)
         with pyarrow.parquet.ParquetFile(io.BytesIO(bytes_of(path)) if packed else path) as file:
             rows = (row for part in file.iter_batches() for row in part.to_pylist())
-            for number, row in enumerate(rows, 1):
+            for number, row in enumerate(arrow_rows(rows, file.schema_arrow), 1):
                 yield f"{path}, row {number}", row
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise JaxrlError(f"{path} is not a whole parquet file ({error}). Copy it again.") from error
@@ -180,7 +174,7 @@ _READERS: dict[str, Callable[[Path], Rows]] = {
 
 def reader_for(path: Path) -> Callable[[Path], Rows] | None:
     name = Path(path.name.lower())
-    return _READERS.get((Path(name.stem) if name.suffix in OPENERS else name).suffix)
+    return _READERS.get((Path(name.stem) if compression_of(name) else name).suffix)
 
 
 def read_rows(path: Path, split: str = "train") -> Rows:

@@ -4,6 +4,10 @@ import contextlib
 import dataclasses
 import io
 import json
+import os
+import random
+import subprocess
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +16,19 @@ from jaxrl.problem import Problem, Task
 from jaxrl.tasks.split import prompt_digest
 
 INSTRUCTION = "\n\nEnd with your answer between <answer> and </answer>."
+# The order of a set of strings differs from one process to the next, and so would their problems.
+_DRAWS_FROM_SETS = {
+    *("isomorphic_strings", "knight_swap", "polynomial_multiplication", "ransom_note"),
+    "word_ladder",
+}
+_MAKING = """
+import json, sys
+sys.path[:], arguments = json.load(sys.stdin)
+from jaxrl.tasks.gym import _made
+print("\\n" + json.dumps(_made(*arguments)))
+"""
+# For each level, each problem's question, its entry as JSON, and its solution.
+Made = list[list[tuple[str, str, str | None]]]
 
 
 def _library() -> Any:
@@ -74,6 +91,39 @@ def _plain(value: Any) -> Any:
     return sorted(value) if isinstance(value, set) else str(value)
 
 
+def _made(name: str, levels: list[dict[str, Any]], size: int, seed: int) -> Made:
+    def row(entry: dict[str, Any]) -> tuple[str, str, str | None]:
+        solution = None if entry["answer"] is None else f"<answer>{entry['answer']}</answer>"
+        return entry["question"], json.dumps(entry, default=_plain), solution
+
+    # Some draw from the global generator, whatever their own seed.
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        found = (_entries(name, generator(name, level, size=size, seed=seed)) for level in levels)
+        return [[row(entry) for entry in entries.values()] for entries in found]
+    finally:
+        random.setstate(state)
+
+
+def _made_apart(name: str, levels: list[dict[str, Any]], size: int, seed: int) -> Made:
+    """In a process whose hashes are seeded."""
+    for level in levels:
+        generator(name, level, size=1, seed=0)
+    result = subprocess.run(
+        [sys.executable, "-P", "-c", _MAKING],
+        input=json.dumps([list(map(str, sys.path)), [name, levels, size, seed]]),
+        env=os.environ | {"PYTHONHASHSEED": "0"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if result.returncode:
+        cause = result.stderr.strip().rpartition("\n")[2]
+        raise JaxrlError(f"{name} failed ({cause}). Check task.settings and task.levels.")
+    return json.loads(result.stdout.splitlines()[-1])
+
+
 def reasoning_gym(
     *,
     generators: Any = "basic_arithmetic",
@@ -93,23 +143,19 @@ def reasoning_gym(
     held: list[Problem] = []
     for name in generators.split(",") if isinstance(generators, str) else generators:
         generator(name, {}, size=1, seed=0)
-        for level, chosen in enumerate(found := _levels(name, levels)):
-            chosen, size = chosen | dict(settings or {}), train + heldout
-            # Problem n has the seed plus n, so nearby seeds would share nearly all of them.
-            entries = _entries(name, generator(name, chosen, size=size, seed=seed * size))
+        make, size = _made_apart if name in _DRAWS_FROM_SETS else _made, train + heldout
+        chosen = [level | dict(settings or {}) for level in _levels(name, levels)]
+        # Problem n has the seed plus n, so nearby seeds would share nearly all of them.
+        for level, made in enumerate(make(name, chosen, size, seed * size)):
             problems = [
                 Problem(
                     question + instruction,
-                    dict(
-                        generator=name,
-                        settings=json.dumps(chosen),
-                        entry=json.dumps(entry, default=_plain),
-                    ),
-                    f"{name}/level_{level}" if found[1:] else name,
-                    None if entry["answer"] is None else f"<answer>{entry['answer']}</answer>",
+                    dict(generator=name, settings=json.dumps(chosen[level]), entry=entry),
+                    f"{name}/level_{level}" if chosen[1:] else name,
+                    solution,
                     {"difficulty": level, "generator": name},
                 )
-                for question, entry in entries.items()
+                for question, entry, solution in made
             ]
             cut = heldout if len(problems) == size else min(heldout, len(problems) // 2)
             held += problems[:cut]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import JaxrlError
+from jaxrl.tasks.cells import arrow_rows
 from jaxrl.tasks.files import Rows
 
 
@@ -31,7 +32,7 @@ def hugging_face_rows(name: str, subset: str, split: str) -> Rows:
     except Exception as error:  # Its errors, the hub's and the HTTP client's share no base.
         fix = "No file has that name. Check data.path, data.subset and data.split."
         raise _failure(name, error, fix) from error
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(arrow_rows(rows, rows.features.arrow_schema), 1):
         yield f"{name} ({split}), row {number}", row
 
 
@@ -48,6 +49,11 @@ def tfds_rows(name: str, subset: str, split: str) -> Rows:
         rows = tfds.data_source(full, split=split)
     except Exception as error:
         fix = "Check data.path, data.subset, data.split and TFDS_DATA_DIR."
+        if "No module named 'tensorflow'" in str(error):
+            fix = (
+                "TFDS needs TensorFlow to prepare this one, once. Install the `tfds` extra, or "
+                "run `pip install tensorflow`."
+            )
         raise _failure(name, error, fix) from error
     for index in range(len(rows)):
         yield f"{name} ({split}), row {index + 1}", _native(rows[index])

@@ -3,24 +3,29 @@
 import contextlib
 import dataclasses
 import gc
-import math
 import os.path
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.errors import JaxrlError, excerpt, unknown
+from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.models.hub import is_hub_name
-from jaxrl.problem import Messages, Problem
-from jaxrl.tasks import benchmarks, files, hubs
+from jaxrl.problem import Problem
+from jaxrl.tasks import benchmarks, cells, files, hubs, rows
+from jaxrl.tasks.cells import as_text, cell, is_blank
+from jaxrl.tasks.choices import with_choices
+from jaxrl.tasks.columns import REPLIES, SYSTEM, VERL_ANSWER, Columns, Naming, in_prompt, plain_name
 
-# Where each field is looked for, in order, when no column is named. A dot reaches into a struct.
-_USUAL_COLUMNS = {
-    "prompt": ("prompt", "question", "problem", "messages"),
-    "answer": ("reward_model.ground_truth", "answer", "ground_truth", "solution", "completion"),
-    "source": ("source", "data_source"),
-    "solution": ("completion", "solution"),
+# The columns that templates read, and those that methods read as lists or mappings.
+_TEMPLATES = ("tools", "chat_template_kwargs")
+_STRUCTURED = {
+    *_TEMPLATES,
+    *("reward_model", "extra_info", "test_list", "challenge_test_list", "test_imports", "parts"),
+    *("rubric", "examples", "paraphrases", "fields", "key_points", "style", "structure", "values"),
+    *("subgoals", "distractors", "solutions", "difficulty"),
 }
+Table = list[tuple[str, Any]]
 
 
 def load_problems(
@@ -30,6 +35,7 @@ def load_problems(
     answer_column: str = "",
     source_column: str = "",
     solution_column: str = "",
+    ignore_columns: Sequence[str] = (),
     split: str = "train",
     subset: str = "",
 ) -> Sequence[Problem]:
@@ -39,19 +45,34 @@ def load_problems(
         path: A JSONL, JSON, CSV or parquet file, or a folder of them; `hf:NAME` or `owner/name`
             for a Hugging Face dataset; or `tfds:NAME`.
         prompt_column: Needed, like the next three, only if the column has an unusual name.
+            Several, with commas, are joined in that order.
         answer_column: A number becomes text, spelled as in the file. With no such column, every
             answer is None.
         source_column: Its values are the arms of a curriculum.
         solution_column: Worked completions, for supervised stages.
+        ignore_columns: Those that are no part of the prompt or the answer, whatever their names
+            suggest. Rewards still find them.
         split: Of a named dataset or a folder.
         subset: Of a named dataset: its configuration.
     """
     named = dict(
         prompt=prompt_column, answer=answer_column, source=source_column, solution=solution_column
     )
-    rows = _rows(str(path), subset, split)
+    ignored = ignore_columns.split(",") if isinstance(ignore_columns, str) else ignore_columns
+    return read_problems(str(path), Naming(named, ignored), split, subset)
+
+
+def read_problems(path: str, naming: Naming, split: str, subset: str) -> list[Problem]:
+    found = _rows(path, subset, split)
     with _collector_paused():
-        return _problems(path, list(rows), named)
+        table = list(found)
+        return _one_spelling(_problems(table, Columns(path, _prepared(path, table), naming)))
+
+
+def raw_answer(problem: Problem) -> Any:
+    """The answer with the type that it has in a verl file, as verl's rewards expect it."""
+    stored = cell(problem.columns, VERL_ANSWER)
+    return stored if stored is not None and as_text(stored) == problem.answer else problem.answer
 
 
 @contextlib.contextmanager
@@ -66,34 +87,6 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _problems(path: Any, rows: list[tuple[str, Any]], named: dict[str, str]) -> list[Problem]:
-    if not rows:
-        raise JaxrlError(f"{path} has no rows. Give a file with at least one problem.")
-    present: dict[str, None] = {}
-    for origin, row in rows:
-        if not isinstance(row, dict):
-            raise JaxrlError(f"{origin}: a row must be an object of columns, not {excerpt(row)}.")
-        for name, value in row.items():
-            present[name] = None
-            if isinstance(value, dict):
-                present.update(dict.fromkeys(f"{name}.{field}" for field in value))
-    spelled = _spellings(present)
-    if aliases := {plain: name for plain, name in spelled.items() if plain not in present}:
-        for _, row in rows:
-            row.update({plain: row[name] for plain, name in aliases.items() if name in row})
-    if (layout := benchmarks.layout_of(spelled)) and not (named["prompt"] or named["answer"]):
-        given = {f: _find(path, f, name, list(present)) for f, name in named.items() if name}
-        return [_known(origin, row, layout, given) for origin, row in rows]
-    if {"chosen", "rejected"} <= spelled.keys():
-        source = _find(path, "source", named["source"], list(present))
-        prompt = _find(path, "prompt", named["prompt"], list(present), required=False)
-        answer = _find(path, "answer", named["answer"], list(present))
-        columns = dict(prompt=prompt, answer=answer, source=source)
-        return [_pair(origin, row, columns) for origin, row in rows]
-    columns = {field: _find(path, field, name, list(present)) for field, name in named.items()}
-    return [_problem(origin, row, columns) for origin, row in rows]
-
-
 def _rows(path: str, subset: str, split: str) -> Iterable[tuple[str, Any]]:
     """A named dataset is read at once, since its library's garbage must still be collected."""
     if path.startswith("tfds:"):
@@ -103,132 +96,119 @@ def _rows(path: str, subset: str, split: str) -> Iterable[tuple[str, Any]]:
     return files.read_rows(Path(path).expanduser(), split)
 
 
-def _spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each column's name in the file, by the lower-case name that layouts and methods look for."""
-    return {name.strip().lower(): name for name in names}
+def _prepared(path: str, table: Table) -> list[str]:
+    """Gives rows their lists, and their columns' lower-case names. Returns the file's own names."""
+    if not table:
+        raise JaxrlError(f"{path} has no rows. Give a file with at least one problem.")
+    present: dict[str, None] = {}
+    for origin, row in table:
+        if not isinstance(row, dict):
+            raise JaxrlError(f"{origin}: a row must be an object of columns, not {excerpt(row)}.")
+        if isinstance(row, cells.TextRow):
+            row.update({n: cells.parsed(row[n]) for n in row if n.lower() in _STRUCTURED})
+        elif isinstance(row, cells.ArrowRow):
+            row.update({n: cells.without_nulls(row[n]) for n in _TEMPLATES if n in row})
+        for name, value in row.items():
+            present[name] = None
+            if isinstance(value, dict):
+                present.update(dict.fromkeys(f"{name}.{field}" for field in value))
+    spelled = {name.strip().lower(): name for name in present}
+    if aliases := {plain: name for plain, name in spelled.items() if plain not in present}:
+        for _, row in table:
+            row.update({plain: row[name] for plain, name in aliases.items() if name in row})
+    return list(present)
 
 
-def _find(
-    path: Any, field: str, named: str, present: list[str], required: bool = True
-) -> str | None:
-    spelled = _spellings(present)
-    for wanted in [named] if named else _USUAL_COLUMNS[field]:
-        if found := wanted if wanted in present else spelled.get(wanted.lower()):
-            return found
-    if named or (field == "prompt" and required):
-        raise JaxrlError(
-            f"{path} has no {field} column. {unknown('column', named or field, present)} "
-            f"Name it with --config.data.{field}_column=NAME."
-        )
-    return None
+def _problems(table: Table, columns: Columns) -> list[Problem]:
+    layout = benchmarks.layout_of(columns.lowered)
+    if "answer" in columns.named or ("prompt" in columns.named and columns.find("answer")):
+        layout = None
+    paired = not layout and {"chosen", "rejected"} <= columns.lowered
+    asking = columns.find("prompt", required=not (layout or paired))
+    # An instruction's input is what it is to be carried out on.
+    if [*map(plain_name, asking)] == ["instruction"] and (given := columns.first(["input"])):
+        asking.append(given)
+    fields = rows.Fields(asking, *(next(iter(columns.find(f)), None) for f in rows.FIELDS))
+    if "answer" not in columns.named and plain_name(fields.answer or "") in REPLIES:
+        fields = fields._replace(solution=fields.solution or fields.answer)
+    used = [*asking, fields.answer]
+    if layout:
+        problems = [_known(origin, row, layout, fields, columns) for origin, row in table]
+    elif paired:
+        problems = [rows.pair(origin, row, fields) for origin, row in table]
+    else:
+        problems = [rows.problem(origin, row, fields) for origin, row in table]
+        problems, options = with_choices(_with_lists(problems, fields), columns, fields.answer)
+        used += options
+    if system := columns.first(name for name in SYSTEM if name not in map(plain_name, asking)):
+        problems = [_with_system(problem, system, columns) for problem in problems]
+    columns.refuse_passed_over(problems, used)
+    return problems
 
 
-def _cell(row: Mapping[str, Any], column: str | None) -> Any:
-    if column is None or column in row:
-        return row.get(column)  # type: ignore[arg-type]
-    outer, _, inner = column.partition(".")
-    return row[outer].get(inner) if isinstance(row.get(outer), dict) else None
-
-
-def raw_answer(problem: Problem) -> Any:
-    """The answer with the type that it has in a verl file, as verl's rewards expect it."""
-    stored = _cell(problem.columns, _USUAL_COLUMNS["answer"][0])
-    return stored if stored is not None and _as_text(stored) == problem.answer else problem.answer
-
-
-def _as_text(value: Any) -> Any:
-    """Scalars as text. Lists and mappings stay as they are."""
-    if isinstance(value, list | dict | None):
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return value.spelling if isinstance(value, files.SpelledFloat) else str(value)
-
-
-def _problem(origin: str, row: dict[str, Any], columns: dict[str, str | None]) -> Problem:
-    values = {field: _as_text(_cell(row, column)) for field, column in columns.items()}
-    for field in ("prompt", "answer", "source"):
-        if columns[field] and values[field] in (None, ""):
-            raise JaxrlError(f"{origin}: '{columns[field]}' is empty. Fill it or remove the row.")
-    if not isinstance(values["source"], str | None):
-        raise JaxrlError(f"{origin}: '{columns['source']}' must be a name or a number.")
-    prompt, answer, solution = (
-        values["prompt"],
-        _reply(values["answer"]),
-        _reply(values["solution"]),
-    )
-    if not isinstance(prompt, str):
-        prompt = _messages(origin, prompt)
-        if columns["prompt"] == "messages" and prompt[1:] and prompt[-1]["role"] == "assistant":
-            prompt, solution = prompt[:-1], prompt[-1]["content"]
-    return Problem(
-        prompt=prompt,
-        answer=solution if answer is None else answer,
-        source=values["source"] or "default",
-        solution=solution if isinstance(solution, str) else None,
-        columns=row,
-        origin=origin,
-    )
-
-
-def _known(origin: str, row: dict[str, Any], layout: Any, given: dict[str, Any]) -> Problem:
+def _known(origin: str, row: Any, layout: Any, own: rows.Fields, columns: Columns) -> Problem:
+    """A known layout gives only the fields that the file has no column of its own for."""
     try:
-        fields = layout(row) | {field: _cell(row, column) for field, column in given.items()}
+        found = layout(row)
     except (KeyError, IndexError, TypeError) as error:
         raise JaxrlError(
             f"{origin}: a value is missing or malformed ({error!r}). Correct or remove the row."
         ) from error
-    columns = {field: field if field in fields else None for field in _USUAL_COLUMNS}
-    return dataclasses.replace(_problem(origin, fields, columns), columns=row)
+    fields = {field: f"its {field}" if field in found else None for field in rows.FIELDS}
+    if own.answer and plain_name(own.answer) not in ("answer", *REPLIES):
+        fields["answer"] = own.answer
+    if "solution" in columns.named or plain_name(own.solution or "") == "completion":
+        fields["solution"] = own.solution
+    fields["source"] = own.source or fields["source"]
+    asks = "prompt" in columns.named or (
+        "prompt" in columns.names and not benchmarks.reads_prompt(layout, row)
+    )
+    merged = type(row)(row | {f"its {field}": value for field, value in found.items()})
+    read = rows.problem(
+        origin, merged, rows.Fields(own.prompt if asks else ["its prompt"], **fields)
+    )
+    return dataclasses.replace(read, columns=row)
 
 
-def _pair(origin: str, row: dict[str, Any], columns: dict[str, str | None]) -> Problem:
-    """Where the two sides hold the prompt too, it is what they begin with in common."""
-    chosen, rejected = (_as_text(row.get(side)) or "" for side in ("chosen", "rejected"))
-    prompt = None if columns["prompt"] == "messages" else _as_text(_cell(row, columns["prompt"]))
-    if isinstance(chosen, list) and isinstance(rejected, list):
-        chosen, rejected = _messages(origin, chosen), _messages(origin, rejected)
-        before = chosen[:-1]
-        if before != rejected[:-1] or {chosen[-1]["role"], rejected[-1]["role"]} != {"assistant"}:
-            raise JaxrlError(
-                f"{origin}: 'chosen' and 'rejected' must differ only in a last message of the "
-                "assistant's. Correct or remove the row."
-            )
-        if isinstance(prompt, list) and before[: len(prompt)] != prompt:
-            before = prompt + before
-        asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        prompt, chosen, rejected = before or asked, chosen[-1]["content"], rejected[-1]["content"]
-    elif not (isinstance(chosen, str) and isinstance(rejected, str)):
-        raise JaxrlError(f"{origin}: 'chosen' and 'rejected' must both be text, or both messages.")
-    elif not prompt:
-        # Up to the last space, so that no word is cut in two.
-        common = os.path.commonprefix([chosen, rejected])
-        prompt = common[: max(common.rfind(" "), common.rfind("\n") + 1, 0)] or common
-        chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
-    fields = {"prompt": prompt, "solution": chosen}
-    named = columns | {"prompt": "prompt", "solution": "solution"}
-    problem = _problem(origin, {**row, **fields}, named)
-    return dataclasses.replace(problem, columns=row, rejected=rejected)
+def _with_lists(problems: list[Problem], fields: rows.Fields) -> list[Problem]:
+    """A CSV file's lists of answers. Among other answers, [0, 1] is an interval, and stays text."""
+    if fields.answer == fields.solution or not isinstance(problems[0].columns, cells.TextRow):
+        return problems
+    answers = [cells.parsed(problem.answer) for problem in problems]
+    always = all(isinstance(answer, list) for answer in answers)
+    return [
+        dataclasses.replace(problem, answer=rows.filled(problem.origin, fields.answer, answer))
+        if isinstance(answer, list) and (always or {*map(type, answer)} == {str})
+        else problem
+        for problem, answer in zip(problems, answers, strict=True)
+    ]
 
 
-def _reply(value: Any) -> Any:
-    """The text of a completion that is stored as one assistant message."""
-    match value:
-        case [{"role": "assistant", "content": str(text)}]:
-            return text
-    return value
-
-
-def _messages(origin: str, prompt: Any) -> Messages:
-    def is_message(item: Any) -> bool:
-        fields = ("role", "content")
-        return isinstance(item, dict) and all(isinstance(item.get(f), str) for f in fields)
-
-    if not (prompt and isinstance(prompt, list) and all(map(is_message, prompt))):
+def _with_system(problem: Problem, column: str, columns: Columns) -> Problem:
+    text, prompt = as_text(cell(problem.columns, column)), problem.prompt
+    chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    # A word or two may stand in the question by chance.
+    shown = chat[0]["role"] == "system" or len(str(text).split()) > 2
+    if is_blank(text) or (shown and in_prompt(problem, text)):
+        return problem
+    if not isinstance(text, str) or chat[0]["role"] == "system":
         raise JaxrlError(
-            f"{origin}: a prompt must be text, or a list of messages that each have a text `role` "
-            f"and `content`, not {excerpt(prompt)}."
+            f"{problem.origin}: {excerpt(column)} must be text, and the only system message. "
+            f"Correct the row, or leave the column out with {columns.ignoring(column)}."
         )
-    return prompt
+    return dataclasses.replace(problem, prompt=[{"role": "system", "content": text}, *chat])
+
+
+def _one_spelling(problems: list[Problem]) -> list[Problem]:
+    """Sources that differ only in case, white space or Unicode form are the first of them."""
+    firsts: dict[str, str] = {}
+    names: Mapping[str, str] = {
+        name: firsts.setdefault(
+            " ".join(unicodedata.normalize("NFC", name).casefold().split()), name.strip()
+        )
+        for name in dict.fromkeys(problem.source for problem in problems)
+    }
+    return [
+        p if names[p.source] == p.source else dataclasses.replace(p, source=names[p.source])
+        for p in problems
+    ]

@@ -1,14 +1,8 @@
 """A data file's bytes and text, whether or not it is compressed."""
 
-import bz2
-import codecs
-import gzip
-import lzma
+import json
 import zipfile
-import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from jaxrl.errors import JaxrlError
 
@@ -16,49 +10,40 @@ from jaxrl.errors import JaxrlError
 _ALWAYS_BYTES, _MOST_GROWTH = 2**28, 200
 
 
-def _zstandard(path: Path) -> Any:
-    import pyarrow
+def compression_of(path: Path) -> str | None:
+    from fsspec.utils import infer_compression
 
-    return pyarrow.input_stream(path, compression="zstd")
+    return infer_compression(path.name)
 
 
-def _only_member(path: Path) -> Any:
+def _require_one_member(path: Path) -> None:
+    """fsspec reads an archive's first entry, and would pass over the others in silence."""
     with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-        if len(names := [name for name in names if not name.endswith("/")]) != 1:
-            raise JaxrlError(f"{path} holds {len(names)} files. Unpack it, and give the folder.")
-        return archive.open(names[0])
-
-
-OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": _zstandard,
-    ".zip": _only_member,
-}
+        first, *others = archive.namelist()
+    if first.endswith("/") or not all(name.startswith("__MACOSX/") for name in others):
+        raise JaxrlError(f"{path} holds a folder or several files. Unpack it, and give the folder.")
 
 
 def bytes_of(path: Path) -> bytes:
-    if (opener := OPENERS.get(path.suffix.lower())) is None:
+    import fsspec
+
+    if (compression := compression_of(path)) is None:
         return path.read_bytes()
+    packed = fsspec.core.OpenFile(fsspec.filesystem("file"), str(path), compression=compression)
     most = max(_ALWAYS_BYTES, _MOST_GROWTH * path.stat().st_size)
     try:
+        if compression == "zip":
+            _require_one_member(path)
         # The first pass keeps nothing, so that a refusal takes no memory.
-        with opener(path) as file:
+        with packed as file:
             while most >= 0 and (part := file.read(2**20)):
                 most -= len(part)
         if most >= 0:
-            with opener(path) as file:
-                return b"".join(iter(lambda: file.read(2**24), b""))
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        zlib.error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-    ) as error:
+            with packed as file:
+                return file.read()
+    except (JaxrlError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # The codecs' errors share no base.
         raise JaxrlError(
             f"{path} is not a whole {path.suffix} file ({error}). Copy it again."
         ) from error
@@ -70,13 +55,7 @@ def bytes_of(path: Path) -> bytes:
 def text_of_file(path: Path) -> str:
     raw = bytes_of(path)
     try:
-        if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            return raw.decode("utf-32")
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise JaxrlError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
-    if "\0" in text[:2]:
-        raise JaxrlError(f"{path} is UTF-16 with no byte-order mark. Save the file as UTF-8.")
-    return text
