@@ -283,3 +283,29 @@ def test_a_tfds_dataset_needs_no_tensorflow(tmp_path, monkeypatch):
     assert fields(jaxrl.load_problems("tfds:tiny_sums")) == ROWS
     assert fields(jaxrl.load_problems("tfds:tiny_sums:1.0.0", subset="easy")) == ROWS
     assert "tensorflow" not in sys.modules
+
+
+@pytest.mark.slow
+def test_tfds_knows_its_own_datasets_and_says_when_one_needs_tensorflow(tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    (tmp_path / "rows.zip").write_bytes(zipped({"rows.txt": "?"}))
+
+    class Archived(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = tfds.features.FeaturesDict({"prompt": tfds.features.Text()})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, manager):
+            return {"train": self._generate_examples(manager.extract(tmp_path / "rows.zip"))}
+
+        def _generate_examples(self, folder):
+            yield 0, {"prompt": (folder / "rows.txt").read_text()}
+
+    with pytest.raises(jaxrl.JaxrlError, match="Install the `tfds` extra"):
+        jaxrl.load_problems("tfds:archived")
+    assert "short_answer" in tfds.builder("gsm8k", data_dir=tmp_path).info.features

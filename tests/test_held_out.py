@@ -89,6 +89,14 @@ def test_an_evaluation_files_prompts_leave_training_and_each_stage(tmp_path, spe
     assert len(notes) == 2 and all("Left 2 of 6" in x and "line 2" in x for x in notes)
 
 
+def test_a_question_is_known_under_another_instruction_or_none():
+    asked = [f"{n} hens lay {n} eggs in a day, so what of {n}?" for n in range(4)]
+    held = [Problem(f"Think first.\n{asked[n]}\nEnd with Answer:", str(n)) for n in (0, 1)]
+    for form, known in (("Use code.\n{}\nEnd with a box.", held), ("{}", held[:1])):
+        train = [Problem(form.format(text), str(n)) for n, text in enumerate(asked)]
+        assert numbers(without_twins(train, known)) == sorted({0, 1, 2, 3} - {*numbers(known)})
+
+
 def test_a_run_with_nothing_left_is_refused(tmp_path):
     path = write_lines(tmp_path / "a.jsonl", rows(range(3)))
     with pytest.raises(jaxrl.JaxrlError, match="nothing to train on.*data.eval_path"):

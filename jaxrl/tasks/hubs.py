@@ -1,5 +1,6 @@
 """Rows from Hugging Face datasets and from TensorFlow Datasets, by name."""
 
+import importlib
 import os
 import re
 from typing import Any
@@ -40,6 +41,9 @@ def tfds_rows(name: str, subset: str, split: str) -> Rows:
     """Reads through `data_source`, which needs no TensorFlow. It keeps data in TFDS_DATA_DIR."""
     import tensorflow_datasets as tfds
 
+    # Its own search for builders can stop short of these, which include gsm8k.
+    for package in ("question_answering", "text"):
+        importlib.import_module(f"tensorflow_datasets.{package}")
     # Otherwise it looks for every dataset in a cloud bucket, even one that is on this disk.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     # The subset goes before any version, as in name/subset:1.0.0.

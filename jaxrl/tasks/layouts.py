@@ -200,11 +200,12 @@ def _with_system(problem: Problem, column: str, columns: Columns) -> Problem:
 
 
 def _one_spelling(problems: list[Problem]) -> list[Problem]:
-    """Sources that differ only in case, white space or Unicode form are the first of them."""
+    """Sources that differ only in case, spaces, Unicode form or a full stop become one."""
     firsts: dict[str, str] = {}
     names: Mapping[str, str] = {
         name: firsts.setdefault(
-            " ".join(unicodedata.normalize("NFC", name).casefold().split()), name.strip()
+            " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(". ").split()),
+            name.strip(),
         )
         for name in dict.fromkeys(problem.source for problem in problems)
     }

@@ -1,5 +1,6 @@
 """Which problems ask the same thing, in one spelling or another."""
 
+import os.path
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -12,8 +13,8 @@ from jaxrl.tasks.messages import content_of
 _SYSTEM_ROLES = ("system", "developer")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
-# A shorter prompt may stand within another by chance.
-_FEWEST_QUOTED_WORDS = 8
+# A shorter run of words may stand within another prompt by chance.
+_RUN = 8
 
 
 def _turns(problem: Problem) -> list[str]:
@@ -60,11 +61,12 @@ def identities(problems: Sequence[Problem]) -> list[Hashable]:
     for place, identity in enumerate(found):
         groups[identity].append(place)
     for places in (places for places in groups.values() if places[1:]):
-        if (count := len(_answers([problems[place] for place in places]))) > 1:
-            for place in places:
-                # One question with many answers is about what its system message says.
-                system = _system(problems[place]) if count > 2 else ""
-                found[place] = (*_words(texts[place]), system)
+        if _answers([problems[place] for place in places])[1:]:
+            # A question whose answer varies among many system messages is about what they say.
+            systems = [_system(problems[place]) for place in places]
+            telling = len(set(systems)) > 2
+            for place, system in zip(places, systems, strict=True):
+                found[place] = (*_words(texts[place]), system if telling else "")
     return found
 
 
@@ -73,33 +75,52 @@ def _system(problem: Problem) -> str:
     return _loosely("".join(content_of(m) for m in chat if m["role"] in _SYSTEM_ROLES))
 
 
+def _without_instructions(worded: Sequence[list[str]]) -> list[list[str]]:
+    """Each prompt's words, less those that all begin and end with."""
+    start = len(os.path.commonprefix(worded))
+    end = len(os.path.commonprefix([words[::-1] for words in worded]))
+    return [words[start : len(words) - end] for words in worded]
+
+
 class _Quotations:
-    """Finds held-out prompts within longer ones, as under an instruction or in an earlier turn."""
+    """Finds held-out prompts under another instruction, under none, or in an earlier turn."""
 
     def __init__(self, heldout: Sequence[Problem]):
         texts = [_turns(problem)[-1] for problem in heldout]
         self._whole = set(map(_loosely, texts))
         worded = [_words(text.casefold()) for text in texts]
         counts = Counter(word for words in worded for word in set(words))
-        self._by_rarest = defaultdict(list)
-        for problem, words in zip(heldout, worded, strict=True):
-            if len(words) >= _FEWEST_QUOTED_WORDS:
-                rarest = min(words[1:-1], key=lambda word: (counts[word], -len(word)))
-                self._by_rarest[rarest].append((" ".join(words), problem))
+        self._by_rarest, self._by_run = defaultdict(list), defaultdict(list)
+        for problem, words, bare in zip(
+            heldout, worded, _without_instructions(worded), strict=True
+        ):
+            whole, part = " ".join(words), bare if len(bare) >= _RUN else words
+            if len(part) >= _RUN:
+                # The first and the last word may be joined to what stands around them.
+                rarest = min(part[1:-1], key=lambda word: (counts[word], -len(word)))
+                self._by_rarest[rarest].append((" ".join(part), whole, problem))
+            for run in {tuple(words[n : n + _RUN]) for n in range(len(words) - _RUN + 1)}:
+                self._by_run[run].append((whole, problem))
 
-    def _quoted(self, text: str) -> Iterator[Problem]:
-        whole = " ".join(words := _words(text.casefold()))
+    def _alike(self, text: str) -> Iterator[Problem]:
+        """The held-out problems that the text quotes, or that quote it."""
+        asked = " ".join(words := _words(text.casefold()))
         for word in self._by_rarest.keys() & words:
-            for part, problem in self._by_rarest[word]:
-                if part != whole and part in whole and holds(whole, part):
+            for part, whole, problem in self._by_rarest[word]:
+                if part in asked and whole != asked and holds(asked, part):
                     yield problem
+        starts = 0, (len(words) - _RUN) // 2, len(words) - _RUN
+        runs = (self._by_run.get(tuple(words[n : n + _RUN]), ()) for n in starts)
+        for whole, problem in min(runs, key=len):
+            if asked in whole and whole != asked:
+                yield problem
 
     def __contains__(self, problem: Problem) -> bool:
         *earlier, text = _turns(problem)
         if any(_loosely(turn) in self._whole for turn in earlier):
             return True
-        # With another answer, it is a longer problem that only begins or ends alike.
-        return any(len(_answers([problem, held])) < 2 for held in self._quoted(text))
+        # With another answer, it is another problem that only begins or ends alike.
+        return any(len(_answers([problem, held])) < 2 for held in self._alike(text))
 
 
 def without_twins(problems: Sequence[Problem], heldout: Sequence[Problem]) -> list[Problem]:

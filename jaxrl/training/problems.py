@@ -53,12 +53,10 @@ def load_task(config: ConfigDict, note: Note, stored: Mapping[str, str] = {}) ->
     if data.eval_path or data.eval_split:
         heldout = read_heldout(data)
     elif not isinstance(found, Task):
-        if known:
-            begun = hold_out_exactly(train, data.holdout, data.holdout_limit)
-            if fingerprint(begun.train) == known:
-                _warn_of_leaks(begun.train, without_twins(begun.train, begun.heldout), note)
-                return begun
-        return hold_out(train, data.holdout, data.holdout_limit)
+        split = hold_out_exactly(train, data.holdout, data.holdout_limit) if known else None
+        if not split or fingerprint(split.train) != known:
+            split = hold_out(train, data.holdout, data.holdout_limit)
+        train, heldout = split.train, split.heldout
     elif built_in:
         return found
     elif list(heldout := found.heldout) == list(train):
@@ -89,7 +87,10 @@ def _unleaked(
     if len(kept) == len(train):
         return train
     if known and fingerprint(train) == known:
-        _warn_of_leaks(train, kept, note)
+        note(
+            f"Warning: this run began with {len(train) - len(kept):,} training problems whose "
+            "prompts are held out, and goes on with them. A new run would leave them out."
+        )
         return train
     if not kept:
         raise JaxrlError(
@@ -121,14 +122,6 @@ def _apart(
             sides.setdefault(str(game), ([], []))[side].append(problem)
     kept = {id(problem) for both in sides.values() for problem in without_twins(*both)}
     return [problem for problem in train if id(problem) in kept]
-
-
-def _warn_of_leaks(train: Sequence[Problem], kept: Sequence[Problem], note: Note) -> None:
-    if leaked := len(train) - len(kept):
-        note(
-            f"Warning: this run began with {leaked:,} training problems whose prompts are held "
-            "out, and goes on with them. A new run would leave them out."
-        )
 
 
 def fingerprint(problems: Sequence[Problem]) -> str:
