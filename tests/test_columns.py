@@ -53,6 +53,11 @@ def load(tmp_path):
             {},
             ([USER], "4.0", "aime"),
         ),
+        (
+            dict(question="Two and two?", prompt=[USER], reward_model={"ground_truth": "4"}),
+            {},
+            ([USER], "4", "default"),
+        ),
         (dict(Messages=[USER, REPLY]), {}, ([USER], "4", "default")),
         (dict(chat=[USER, REPLY]), dict(prompt_column="chat"), ([USER], "4", "default")),
         (dict(prompt=[USER, REPLY], answer="4"), {}, ([USER], "4", "default")),

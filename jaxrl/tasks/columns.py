@@ -113,7 +113,9 @@ class Columns:
             return
         taken = {plain_name(name) for name in used if name}
         left = [name for name in self.names if name not in taken]
-        parts = {*_PROMPT_PARTS, *(() if "prompt" in self.named else _USUAL["prompt"])}
+        # A verl file's prompt was made from its question, which it often keeps.
+        settled = "prompt" in self.named or VERL_ANSWER in taken
+        parts = {*_PROMPT_PARTS, *(() if settled else _USUAL["prompt"])}
         for column in (self._spelled[name] for name in left if name in parts):
             if lacking := _mostly_lacking(problems, column, in_prompt):
                 whole = printable(",".join([column, *self.find("prompt")]))
@@ -130,9 +132,10 @@ class Columns:
             rivals.update(_ANSWER_LIKE)
         for column in (self._spelled[name] for name in left if name in rivals):
             if lacking := _mostly_lacking(problems, column, _in_answer):
+                read = "missing" if lacking.answer is None else excerpt(lacking.answer, 40)
                 raise JaxrlError(
                     f"{lacking.origin}: the column {excerpt(column)} looks like the answer, which "
-                    f"was read as {excerpt(lacking.answer, 40)}. To use it, set "
+                    f"is otherwise {read}. To use it, set "
                     f"{self._flag('answer')}={printable(column)}. To leave it out, set "
                     f"{self.ignoring(column)}."
                 )
