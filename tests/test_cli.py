@@ -119,11 +119,11 @@ def test_bad_input_gets_one_line_before_any_work(flag, message, tmp_path, capsys
 
 
 def test_a_missing_answer_column_is_named(tmp_path, capsys):
-    data = write_lines(tmp_path / "a.jsonl", [{"prompt": p, "gold": "1"} for p in "ab"])
+    data = write_lines(tmp_path / "a.jsonl", [{"prompt": p, "sum": "1"} for p in "ab"])
     flags = [f"--config.data.path={data}", "--config.reward=auto", f"--workdir={tmp_path / 'run'}"]
     assert main(["train", f"--config={TINY}", *flags]) == 2
     assert (
-        "columns are: prompt, gold. Name it with --config.data.answer_column"
+        "columns are: prompt, sum. Name it with --config.data.answer_column"
         in capsys.readouterr().err
     )
 

@@ -82,7 +82,7 @@ def _asked(config: Any, whole: bool) -> Sequence[Problem]:
     if whole:
         return problems.read_problems(data, data.path, data.split)
     if data.eval_path:
-        return problems.read_problems(data, data.eval_path, data.eval_split or data.split)
+        return problems.read_heldout(data)
     if not (asked := problems.load_task(config, say).heldout):
         raise JaxrlError("The task holds no problems out. Give --config.data.eval_path=FILE.")
     return asked

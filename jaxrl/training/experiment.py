@@ -32,7 +32,6 @@ from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.process import WAITING_FOR_REWARD
 from jaxrl.surveys import PROBES
-from jaxrl.tasks.layouts import load_problems
 from jaxrl.training import grading, problems
 from jaxrl.training.casting import casting
 from jaxrl.training.checks import require_columns
@@ -264,13 +263,10 @@ class Experiment:
         """The run's problems or the stage's own. An offline stage takes those that it can use."""
         prompts = self.train
         if stage.data:
-            own = load_problems(stage.data)
+            held = [prompt.problem for prompt in self.heldout]
+            own = problems.load_stage_data(self.config, stage.data, held, self.note)
             self.fingerprints[f"stages[{index}].data"] = problems.fingerprint(own)
             prompts = self._prompts(own, stage.rollout.max_new_tokens)
-            trained, held = (
-                [prompt.problem for prompt in part] for part in (prompts, self.heldout)
-            )
-            problems.warn_of_leaks(trained, held, self.note)
         needs = pieces.traits(pieces.build(stage.rollout.method, ROLLOUTS))
         if needs.traces:
             return verified_traces(prompts, self.tools, self.grader, self.rig.mesh, self.note)
