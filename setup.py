@@ -16,6 +16,7 @@ EXTRAS = {
     "mcp": ["mcp>=2.4,<3"],
     "servers": ["openai>=2.0"],
     "tensorboard": ["tensorboardX>=2.6"],
+    "tfds": ["tensorflow"],  # For the TFDS datasets that come as archives.
     "wandb": ["wandb>=0.19"],
     # Only the checks against transformers and TRL use these.
     "parity": ["torch==2.13.0", "transformers[serving]>=5.0", "peft>=0.18", "trl==1.20.0"],
@@ -49,12 +50,15 @@ setup(
     package_dir={"jaxrl": "jaxrl", "jaxrl.configs": "configs"},
     package_data={"jaxrl": ["recipes/*.tsv", "evaluation/*.html"]},
     install_requires=[
+        "backports.zstd>=1; python_version < '3.14'",  # With which fsspec reads .zst files.
         "bm25s>=0.3",
         "chex>=0.1.90",
         "etils[epath]>=1.13",
         "flax>=0.12.8",
+        "fsspec>=2026.4",
         "gcsfs>=2026.4",
         "huggingface-hub>=0.34",
+        "importlib-resources>=6",  # TFDS imports it, and does not ask for it.
         "jax>=0.10.2",
         "jinja2>=3.1.6",
         "jsonschema>=4.18",

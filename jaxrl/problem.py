@@ -49,9 +49,9 @@ def cuts_of(text: str, separator: str) -> list[Cut]:
 def content_of(message: Mapping[str, Any]) -> str:
     """A message's text. Its content may also be None, or a list of text parts."""
     content = message.get("content") or ""
-    if isinstance(content, list):
-        return "".join(part if isinstance(part, str) else part["text"] for part in content)
-    return content
+    if not isinstance(content, list):
+        return str(content)
+    return "".join(str(x.get("text") or "") if isinstance(x, dict) else str(x) for x in content)
 
 
 def text_of(prompt: str | Messages) -> str:

@@ -102,7 +102,8 @@ def test_naming_an_optimizer_brings_no_weight_decay_but_a_stored_run_keeps_its_o
     assert today["optimizer"]["weight_decay"] == 0
     stored = storable(today)
     del stored["optimizer"]["weight_decay"], stored["learner"]["per_layer"]
-    stored["data"]["chat"] = False
+    del stored["data"]["ignore_columns"]
+    stored["data"]["chat"], stored["tools"]["instruction"] = False, "Use code."
     begun = as_begun(today, upgraded(stored))
     assert begun["optimizer"]["weight_decay"] == {"adamw": 1e-4, "lion": 1e-3}[name]
     assert storable(begun) == upgraded(stored) and begun["learner"]["per_layer"] is False

@@ -9,7 +9,7 @@ import threading
 import chex
 import jax
 import pytest
-from helpers import TINY, read_lines, repeatable, tiny_config
+from helpers import TINY, read_lines, repeatable, tiny_config, write_lines
 
 import jaxrl
 from jaxrl.cli.main import main
@@ -138,6 +138,23 @@ def test_an_edited_reward_resumes_only_if_told_to(tmp_path, capsys):
     assert main([*words, "--config.steps=2", "--accept-changes"]) == 0
     assert "reward changed after step 1" in capsys.readouterr().err
     assert main([*words, "--config.steps=2"]) == 0
+
+
+@pytest.mark.slow
+def test_other_problems_are_taken_up_only_if_told_to(tmp_path):
+    def config(count, steps):
+        rows = [
+            {"prompt": "x" * n, "answer": n, "source": n % (count // 10)} for n in range(1, count)
+        ]
+        path = write_lines(tmp_path / "data.jsonl", rows)
+        return tiny_config("dump,asyncflow", data__path=path, steps=steps)
+
+    jaxrl.train(config(30, 2), tmp_path / "run")
+    with pytest.raises(jaxrl.JaxrlError, match="problems from data.path.*--accept-changes"):
+        jaxrl.train(config(20, 3), tmp_path / "run")
+    lines = jaxrl.train(config(20, 3), tmp_path / "run", accept_changes=True).metrics
+    assert [sum("curriculum/prob" in key for key in line) for line in lines] == [0, 3, 3, 2]
+    assert jaxrl.train(config(20, 4), tmp_path / "run").metrics[-1]["step"] == 4
 
 
 @pytest.mark.parametrize("marker", ['{"name": "mine"}', "[1]", "not JSON"])

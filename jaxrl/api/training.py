@@ -81,8 +81,8 @@ def train(
             defaults, or the name of a config.
         workdir: A folder or a gs:// URL, for logs, checkpoints and the report. A run that is
             already there is resumed. Without one, nothing is written.
-        accept_changes: Resumes even if the code of a reward or another piece, a corpus or another
-            model has changed since the run began.
+        accept_changes: Resumes even if the data, the code of a reward or another piece, a corpus
+            or another model has changed since the run began.
     """
     config = load_config(config) if isinstance(config, str | os.PathLike) else config
     run = execute(config, workdir, accept_changes=accept_changes)

@@ -152,7 +152,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     train.add_argument(
         "--accept-changes",
         action="store_true",
-        help="resume even if a reward's code, a corpus or another model has changed",
+        help="resume even if the data, a reward's code, a corpus or another model has changed",
     )
     train.add_argument("--print-config", action="store_true", help="show every setting, and stop")
     evaluate.add_argument(

@@ -17,6 +17,7 @@ from jaxrl.runtime import cluster
 from jaxrl.runtime.mesh import device_bytes
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.process import keep_compilations
+from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.runtime.storage import location
 from jaxrl.sampling.remote import sampling_hosts
 from jaxrl.surveys import Survey, probed
@@ -67,7 +68,7 @@ def evaluate(
         keep_compilations()
         stored, before = open_weights(model), open_weights(baseline) if baseline else None
         models = open_companions(config, location(model))
-        survey = _survey(config, _asked(config, whole), stored, before, models)
+        survey = _survey(config, _asked(config, whole, RunFolder(model)), stored, before, models)
         episodes = answer_greedily(survey.actor, survey.heldout)
         grading.report_faults(episodes, config.most_faults, say)
         right = [np.nan if e.verdict.reward is None else e.verdict.correct for e in episodes]
@@ -77,13 +78,16 @@ def evaluate(
         return summaries.evaluation(episodes) | found | probed(survey, make_probes(config))
 
 
-def _asked(config: Any, whole: bool) -> Sequence[Problem]:
+def _asked(config: Any, whole: bool, run: RunFolder) -> Sequence[Problem]:
     data = config.data
     if whole:
         return problems.read_problems(data, data.path, data.split)
     if data.eval_path:
         return problems.read_heldout(data)
-    if not (asked := problems.load_task(config, say).heldout):
+    # A run is scored on the problems that it held out.
+    if not (
+        asked := problems.load_task(config, say, run.fingerprints() if run.exists else {}).heldout
+    ):
         raise JaxrlError("The task holds no problems out. Give --config.data.eval_path=FILE.")
     return asked
 

@@ -211,6 +211,12 @@ class Checkpoints:
 
         return jax.tree.map_with_path(fill, shapes)
 
+    def shapes(self, step: int, item: str) -> dict[str, jax.ShapeDtypeStruct]:
+        """Of an item's arrays as they were saved, by their dotted paths."""
+        with _checkpointer([item], []) as checkpointer:
+            stored = checkpointer.metadata(self._path(step)).item_metadata[item]
+        return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in stored.items()}
+
     def _restore(self, step: int | None, item: str, request: Any) -> Any:
         import orbax.checkpoint as ocp
 

@@ -16,6 +16,7 @@ def upgraded(stored: Config) -> Config:
     config = copy.deepcopy(stored)
     for stage in (config, *config.get("stages", ())):
         stage["learner"]["per_layer"] = False
+    config["data"].setdefault("ignore_columns", ["*"])
     for reward in _readers(config):
         reward["lists"] = "any"
     for holder in _optimizer_holders(config):
@@ -36,6 +37,8 @@ def as_begun(given: Config, stored: Config) -> Config:
     config = copy.deepcopy(given)
     if config["data"]["chat"] == "auto":
         config["data"]["chat"] = stored["data"]["chat"]
+    if not config["data"]["ignore_columns"]:
+        config["data"]["ignore_columns"] = stored["data"]["ignore_columns"]
     if "{prompt}" in config["tools"]["instruction"]:
         config["tools"]["instruction"] = stored["tools"]["instruction"]
     for reward, known in zip(_readers(config), _readers(stored), strict=False):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxrl.errors import JaxrlError, excerpt, printable, unknown
-from jaxrl.problem import Problem
+from jaxrl.problem import Problem, content_of
 from jaxrl.tasks import messages
 from jaxrl.tasks.cells import as_text, cell, is_blank, parsed
 
@@ -144,7 +144,7 @@ class Columns:
 def _texts(value: Any) -> Iterator[str]:
     """All that a cell says, but for a conversation's last reply."""
     if messages.is_chat(value):
-        yield from map(messages.content_of, value[: messages.reply_start(value)])
+        yield from map(content_of, value[: messages.reply_start(value)])
     elif isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
@@ -160,7 +160,7 @@ def holds(whole: str, part: str) -> bool:
 
 def in_prompt(problem: Problem, value: Any) -> bool:
     asked = problem.prompt
-    shown = asked if isinstance(asked, str) else "\n".join(map(messages.content_of, asked))
+    shown = asked if isinstance(asked, str) else "\n".join(map(content_of, asked))
     return any(all(holds(shown, text) for text in _texts(v)) for v in (value, parsed(value)))
 
 

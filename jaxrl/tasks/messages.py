@@ -62,13 +62,6 @@ def _text_part(origin: str, part: Any) -> dict[str, Any]:
     )
 
 
-def content_of(message: Mapping[str, Any]) -> str:
-    content = message.get("content")
-    if isinstance(content, list):
-        return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
-    return str(content or "")
-
-
 def reply_start(messages: Messages) -> int:
     """The last reply, with its calls and their results, is all that follows the last question."""
     asked = (n for n, message in enumerate(messages, 1) if message["role"] in ("user", "system"))

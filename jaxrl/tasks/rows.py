@@ -5,7 +5,7 @@ import os.path
 from typing import Any, NamedTuple
 
 from jaxrl.errors import JaxrlError, excerpt
-from jaxrl.problem import Messages, Problem
+from jaxrl.problem import Messages, Problem, content_of
 from jaxrl.tasks import messages
 from jaxrl.tasks.cells import as_text, cell, is_blank
 
@@ -53,7 +53,7 @@ def _prompt(origin: str, row: dict[str, Any], columns: list[str]) -> Any:
 def _reply(value: Any) -> tuple[Any, Messages | None]:
     """Of a reply that is stored as messages, the last one's text, and all of them."""
     if messages.is_chat(value) and value[-1]["role"] == "assistant":
-        return messages.content_of(value[-1]), value
+        return content_of(value[-1]), value
     return value, None
 
 
@@ -98,7 +98,7 @@ def problem(origin: str, row: dict[str, Any], fields: Fields) -> Problem:
     if not isinstance(prompt, str) and prompt[1:] and prompt[-1]["role"] == "assistant":
         # As in TRL, the column `prompt` may end with the start of a reply, which is continued.
         whole = _reply(reply)[0], as_text(cell(row, fields.answer))
-        if name.strip().lower() != "prompt" or messages.content_of(prompt[-1]) in whole:
+        if name.strip().lower() != "prompt" or content_of(prompt[-1]) in whole:
             start = messages.reply_start(prompt) or -1
             prompt, reply = prompt[:start], prompt[start:]
     return _built(origin, row, fields, prompt, reply)

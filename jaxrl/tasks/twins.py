@@ -6,9 +6,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from jaxrl.problem import Problem
+from jaxrl.problem import Problem, content_of
 from jaxrl.tasks.columns import holds
-from jaxrl.tasks.messages import content_of
 
 _SYSTEM_ROLES = ("system", "developer")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")

@@ -74,14 +74,16 @@ class Experiment:
         lora: Lora | None,
         models: Mapping[str, Stored],
         advisers: Mapping[str, Adviser] = {},
+        stored: Mapping[str, str] = {},
     ):
-        self.config, self.model = config, model
+        """`stored` has the fingerprints of a run that is being resumed."""
+        self.config, self.model, self._stored = config, model, stored
         check_companions(config, model, models)
         extras = Extras.of(config.model.extras, model)
         self.rig = rig = Rig.of(config, model.architecture, lora, extras, self.note)
         self.models = on_rig(models, rig)
         self.grader = grading.make_panel(config, model.tokenizer, {**self.models, **advisers})
-        task = problems.load_task(config, self.note)
+        task = problems.load_task(config, self.note, stored)
         share = config.rollout.prompts / max(len(task.train), 1)
         self.grader = dataclasses.replace(self.grader, epoch_share=share)
         self.tools = make_partners(config, model.tokenizer, task.train[0], self.grader.models)
@@ -264,8 +266,9 @@ class Experiment:
         prompts = self.train
         if stage.data:
             held = [prompt.problem for prompt in self.heldout]
-            own = problems.load_stage_data(self.config, stage.data, held, self.note)
-            self.fingerprints[f"stages[{index}].data"] = problems.fingerprint(own)
+            known = self._stored.get(key := f"stages[{index}].data")
+            own = problems.load_stage_data(self.config, stage.data, held, self.note, known)
+            self.fingerprints[key] = problems.fingerprint(own)
             prompts = self._prompts(own, stage.rollout.max_new_tokens)
         needs = pieces.traits(pieces.build(stage.rollout.method, ROLLOUTS))
         if needs.traces:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
+
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.runtime import activity, buckets, hosts
 from jaxrl.runtime.checkpoints import Best
@@ -52,6 +54,16 @@ def refuse_changes(folder: RunFolder, config: Any, also: tuple[str, ...] = ()) -
         )
 
 
+def _as_saved(shapes: TrainState, saved: Mapping[str, Any]) -> TrainState:
+    """With the shapes that a checkpoint has, which may follow the number of its problems."""
+
+    def one(path: Any, leaf: Any) -> Any:
+        found = saved.get(jax.tree_util.keystr(path, simple=True, separator="."), leaf)
+        return jax.ShapeDtypeStruct(found.shape, leaf.dtype, sharding=leaf.sharding)
+
+    return jax.tree.map_with_path(one, shapes)
+
+
 class Journal:
     """A run's history: in its folder, where one host writes the logs, or else in memory.
 
@@ -67,6 +79,8 @@ class Journal:
     ):
         self._experiment, self._folder, self._accept_changes = experiment, folder, accept_changes
         self._best: list[float] = []
+        self._other_problems = False
+        self._after_save: Callable[[], None] = lambda: None
         self._on_leader = functools.partial(hosts.on_leader, experiment.rig.mesh)
         self._saved: int | None = None
         self.ended = False
@@ -95,7 +109,8 @@ class Journal:
         experiment, folder = self._experiment, self._folder
         if folder is None:
             return None
-        step = self._saved = self._on_leader(lambda: self._prepare(folder))
+        step, self._other_problems = self._on_leader(lambda: self._prepare(folder))
+        self._saved = step
         if step is None:
             return None
         notes = folder.checkpoints.notes(step)
@@ -154,6 +169,8 @@ class Journal:
         with activity.doing("saving"):
             checkpoints.save(step, arrays, {"notes": notes, "rollouts": rollouts()})
         self._saved = step
+        if self._other_problems:
+            self._on_leader(self._after_save)
         self._on_leader(tidy)
 
     def keep_if_best(self, state: TrainState) -> None:
@@ -183,57 +200,67 @@ class Journal:
         assert self._folder is not None
         checkpoints = self._folder.checkpoints
         rollouts = checkpoints.notes(step, "rollouts")
+        if self._other_problems:
+            rollouts = {"kept": None, "made": rollouts.get("made", {})}
         shapes = (stage := stage.narrowed(rollouts["kept"])).shapes()
-        state = checkpoints.restore(step, "state", shapes._replace(params={}, frozen={}))._replace(
+        rest = shapes._replace(params={}, frozen={})
+        if self._other_problems:
+            rest = _as_saved(rest, checkpoints.shapes(step, "state"))
+        state = checkpoints.restore(step, "state", rest)._replace(
             params=checkpoints.restore(step, "params", shapes.params),
             frozen=shapes.frozen and checkpoints.restore(None, "params", shapes.frozen),
         )
-        return stage, state, rollouts
+        return stage, stage.restarted(state) if self._other_problems else state, rollouts
 
-    def _prepare(self, folder: RunFolder) -> int | None:
+    def _prepare(self, folder: RunFolder) -> tuple[int | None, bool]:
+        """Returns the latest step, and whether the problems have changed since."""
         experiment = self._experiment
-        config = experiment.config
         commits = {f"models.{name}.path": m.folder.commit for name, m in experiment.models.items()}
-        inputs = inputs_of(config) | {key: commit for key, commit in commits.items() if commit}
+        inputs = inputs_of(experiment.config) | {key: x for key, x in commits.items() if x}
+        known, now = (
+            folder.fingerprints() if folder.started else {},
+            experiment.fingerprints | inputs,
+        )
+        changed = {key: known[key] for key in now if known.get(key, now[key]) != now[key]}
         if folder.started:
-            self._refuse_other_run(folder, inputs)
-        folder.describe(storable(config), experiment.fingerprints | inputs, experiment.model.commit)
+            self._refuse_other_run(folder, list(changed))
+        describe = functools.partial(folder.describe, storable(experiment.config))
         if steps := folder.checkpoints.steps():
-            return steps[-1]
+            # The checkpoint is of the old problems until the next one is saved.
+            old = {key: known[key] for key in changed if key in experiment.fingerprints}
+            describe(now | old)
+            self._after_save = functools.partial(describe, now)
+            return steps[-1], bool(old)
+        describe(now, experiment.model.commit)
         experiment.model.copy_description(folder.model)
         if lora := experiment.rig.network.lora:
             lora.write_config(folder.model, experiment.config.model.path)
         folder.rewind_logs({})
-        return None
+        return None, False
 
-    def _refuse_other_run(self, folder: RunFolder, inputs: dict[str, str]) -> None:
+    def _refuse_other_run(self, folder: RunFolder, changed: list[str]) -> None:
         experiment, steps = self._experiment, folder.checkpoints.steps()
         if experiment.fixed_length or any(step >= experiment.spans[-1].stop for step in steps):
             refuse_changes(folder, experiment.config, also=("steps",))
         if not steps:
-            self._refuse_to_wipe(folder)
-        known = folder.fingerprints()
-        for key, now in experiment.fingerprints.items():
-            if known.get(key, now) != now:
-                raise JaxrlError(
-                    f"The problems from {key} are not those that the run in {folder.path} began "
-                    "with. Restore that data, or use a new --workdir."
-                )
-        # With no checkpoint, the run begins again, and nothing of the old ones' work remains.
-        edited = [key for key, now in inputs.items() if steps and known.get(key, now) != now]
-        edited = [key.removesuffix(".name") for key in edited]
-        if edited and not self._accept_changes:
+            # It begins again, so nothing of what has changed remains in it.
+            return self._refuse_to_wipe(folder)
+        data = [key for key in changed if key in experiment.fingerprints]
+        names = ", ".join(key.removesuffix(".name") for key in data or changed)
+        if changed and not self._accept_changes:
+            what = f"The problems from {names}" if data else f"The code or the files of {names}"
             raise JaxrlError(
-                f"The code or the files of {', '.join(edited)} have changed since the run in "
-                f"{folder.path} began. Restore them, use a new --workdir, or go on with the "
-                f"change: jaxrl train --workdir={folder.path} --accept-changes (in Python, "
-                "accept_changes=True)."
+                f"{what} have changed since the run in {folder.path} began. Restore them, use a "
+                f"new --workdir, or go on with the change: jaxrl train --workdir={folder.path} "
+                "--accept-changes (in Python, accept_changes=True)."
             )
-        if edited:
+        if changed:
+            anew = " The curriculum and the replay begin anew, on all of the stage's problems."
             experiment.note(
-                f"Warning: {', '.join(edited)} changed after step {steps[-1]}. Figures from before "
-                "and after it may not be comparable."
+                f"Warning: {names} changed after step {steps[-1]}. Figures from before and after "
+                f"it may not be comparable.{anew * bool(data)}"
             )
+        return None
 
     def _refuse_to_wipe(self, folder: RunFolder) -> None:
         """A run that was killed before its first save may begin again. No other may."""

@@ -75,11 +75,12 @@ def execute(
         mesh = make_mesh(devices=hosts.devices())
         hosts.agree(mesh, flatten(storable(config)) | {"jaxrl": __version__}, "config")
         stack.enter_context(activity.reported(functools.partial(_say_busy, config.log.progress)))
-        resumed = False
+        resumed, known = False, {}
         if folder:
             stored = hosts.on_leader(mesh, lambda: _claim(stack, folder))
             config = resolve(as_begun(plain(config), stored))
             resumed = hosts.on_leader(mesh, lambda: _resumable(folder, config))
+            known = hosts.on_leader(mesh, folder.fingerprints) if stored else {}
             cluster.require_shared(mesh, folder.path)
         keep_compilations(folder.path if folder else None)
         if not stack.enter_context(sampling_hosts(config.sampler.devices)):
@@ -95,7 +96,8 @@ def execute(
                 model, lora = open_model(config, Path(scratch)), lora_of(config)
             train = functools.partial(execute, accept_changes=accept_changes)
             models = open_companions(config, home := folder.path if folder else None, train)
-            experiment = Experiment(config, model, lora, models, open_advisers(config, home))
+            advisers = open_advisers(config, home)
+            experiment = Experiment(config, model, lora, models, advisers, known)
         experiment.inform(experiment.describe())
         state, metrics = run_loop(experiment, folder, watchers, until, accept_changes)
     rig = experiment.rig
