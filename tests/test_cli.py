@@ -135,7 +135,7 @@ def test_built_in_configs_resolve_once_and_for_all(name):
 
 
 @pytest.mark.parametrize(
-    "script", sorted((ROOT / "scripts").glob("*.py")), ids=lambda path: path.stem
+    "script", sorted((ROOT / "scripts").glob("[!_]*.py")), ids=lambda path: path.stem
 )
 def test_scripts_explain_themselves_without_loading_jax(script):
     words = [sys.executable, "-X", "importtime", script, "--help"]

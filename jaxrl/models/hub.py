@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from jaxrl.errors import JaxrlError
 
@@ -31,18 +32,18 @@ def download(name: str, files: Sequence[str]) -> Path:
 def _fetched(name: str, files: Sequence[str]) -> Path:
     import huggingface_hub as hub
 
-    name, _, given = name.partition("@")
-    revision = given or None
+    name, _, revision = name.partition("@")
+    at: dict[str, Any] = {"revision": revision} if revision else {}
     try:
-        listed = hub.model_info(name, revision=revision, timeout=30).siblings or ()
+        listed = hub.model_info(name, timeout=30, **at).siblings or ()
         held = {file.rfilename for file in listed}
     except Exception:
         # Offline, this finds an earlier download. Otherwise it raises the cause.
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
+        return Path(hub.snapshot_download(name, allow_patterns=list(files), **at))
     # One by one, because some mirrors serve files and not the tree that a snapshot lists.
     wanted = ["config.json", *held.intersection(files)]
     with ThreadPoolExecutor(8) as threads:
         config, *_ = threads.map(
-            functools.partial(hub.hf_hub_download, name, revision=revision), dict.fromkeys(wanted)
+            functools.partial(hub.hf_hub_download, name, **at), dict.fromkeys(wanted)
         )
     return Path(config).parent
