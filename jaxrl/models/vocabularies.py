@@ -85,7 +85,7 @@ def _declared(settings: Mapping[str, Any]) -> set[str]:
 def _listed(folder: Path, settings: Mapping[str, Any]) -> dict[int, tokenizers.AddedToken]:
     """The added tokens that are listed beside the vocabulary, in the order of their ids."""
     special = _declared(settings)
-    entries = {
+    entries: dict[int, dict[str, Any]] = {
         index: dict(content=token, special=token in special, normalized=False)
         for token, index in read_json(folder / "added_tokens.json").items()
     }

@@ -72,9 +72,10 @@ _BY_OWN_NAME: list[Callable[..., Any]] = [
     *(answers.short_answer, answers.knowledge_boundary, answers.varied_tools, answers.formed_f1),
     *(answers.judged_results, answers.reflected_goals, answers.fetch_or_skip, answers.search_plan),
 ]
-REWARDS: Library = {
+_BY_OTHER_NAME: dict[str, Callable[..., Any]] = {
     "auto": automatic,
     "final_answer": maths.final_answer_match,
     "integer": text.integer_match,
     "math": maths.math_match,
-} | {reward.__name__: reward for reward in _BY_OWN_NAME}
+}
+REWARDS: Library = _BY_OTHER_NAME | {reward.__name__: reward for reward in _BY_OWN_NAME}

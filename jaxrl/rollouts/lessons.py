@@ -1,6 +1,7 @@
 """From a reply that is given, as text or as messages, to an episode that teaches it."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -100,7 +101,7 @@ def _rendered(
 
 
 def _pieces(
-    tokenizer: Tokenizer, asked: str | Conversation, turns: list[tuple[str, list[int] | None]]
+    tokenizer: Tokenizer, asked: str | Conversation, turns: Sequence[tuple[str, list[int] | None]]
 ) -> list[Span]:
     """Each piece is tokenized apart from the prompt and the replies, as if it had been sampled."""
     spans: list[Span] = []

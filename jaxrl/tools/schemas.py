@@ -98,7 +98,8 @@ def _of_type(hint: Any) -> Schema:
     if origin is typing.Literal:
         return _one_of(list(inner))
     if isinstance(origin, enum.EnumType):
-        return _one_of([member.value for member in origin.__members__.values()])
+        members: Mapping[str, Any] = origin.__members__
+        return _one_of([member.value for member in members.values()])
     if origin in (typing.Union, types.UnionType):
         nullable = {"nullable": True} if type(None) in inner else {}
         return _any_of([_of_type(x) for x in inner if x is not type(None)]) | nullable

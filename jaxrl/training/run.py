@@ -75,7 +75,8 @@ def execute(
         mesh = make_mesh(devices=hosts.devices())
         hosts.agree(mesh, flatten(storable(config)) | {"jaxrl": __version__}, "config")
         stack.enter_context(activity.reported(functools.partial(_say_busy, config.log.progress)))
-        resumed, known = False, {}
+        resumed = False
+        known: dict[str, str] = {}
         if folder:
             stored = hosts.on_leader(mesh, lambda: _claim(stack, folder))
             config = resolve(as_begun(plain(config), stored))
