@@ -39,6 +39,10 @@ class Traits:
         needs: The columns that the data must have.
         looks_back: For a probe, that it compares the policy with what it was before RL.
         interactive: That it needs an environment.
+        tools: That it needs episodes of several turns, from tools or an environment.
+        check: `(settings, supply) -> what it needs and a new run lacks, or ""`. The supply has the
+            run's `config` and `problems`.
+        sizes_steps: For a rollout that searches, that it chooses a step's length if none is set.
         roles: For a rollout, the entries of `roles` that it plays beside the solver.
         grows: For a rollout, that it adds problems to the pool.
         proves: That it needs `search.checker`.
@@ -66,6 +70,9 @@ class Traits:
     grows: bool = False
     proves: bool = False
     asks: tuple[str, ...] = ()
+    tools: bool = False
+    check: Callable[..., str] | None = None
+    sizes_steps: bool = False
 
 
 class Bound(functools.partial[Any]):

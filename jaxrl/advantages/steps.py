@@ -52,8 +52,11 @@ def dual_granularity(batch: Batch, *, beta: float = 0.5) -> jax.Array:
 
 
 @piece(min_group=2)
-def by_turn(batch: Batch, *, turns: int = 8) -> jax.Array:
-    """SCRL: GRPO on each turn's own reward. A group whose rows have no turns gets plain GRPO."""
+def by_turn(batch: Batch, *, turns: int = 0) -> jax.Array:
+    """SCRL: GRPO on each turn's own reward. A group whose rows have no turns gets plain GRPO.
+
+    Unless `turns` is 0, only so many take credit.
+    """
     if "spans" not in batch.rewards:
         return grpo(batch)
 
@@ -63,5 +66,6 @@ def by_turn(batch: Batch, *, turns: int = 8) -> jax.Array:
         return inside * grpo(dataclasses.replace(batch, rewards=earned))[:, None]
 
     chained = group_sum(batch, batch.turn.max(-1)) > 0
-    credit = jax.vmap(of_turn)(jnp.arange(1, turns + 1)).sum(0)
+    last, nothing = turns or batch.turn.max(), jnp.zeros(batch.turn.shape)
+    credit = jax.lax.fori_loop(1, last + 1, lambda turn, total: total + of_turn(turn), nothing)
     return jnp.where(chained[:, None], credit, grpo(batch)[:, None])

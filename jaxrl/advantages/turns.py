@@ -48,7 +48,7 @@ def _to_go(table: jax.Array, keep: jax.Array | float, kernels: str) -> jax.Array
     return reverse_scan(jnp.broadcast_to(jnp.float32(keep), table.shape), table, kernels)
 
 
-@piece(min_group=2)
+@piece(min_group=2, tools=True)
 def turn_returns(
     batch: Batch, kernels: str = "xla", *, gamma: float = 1.0, scale: bool = True
 ) -> jax.Array:
@@ -86,7 +86,9 @@ def _step_advantages(batch: Batch, gamma: float, kernels: str) -> tuple[jax.Arra
     return gain - 0.05 + rewards + _to_go(rewards, gamma, kernels), start
 
 
-_with_success_critic = piece(reads=("old_projection",), extras=("projection",), after_end=True)
+_with_success_critic = piece(
+    reads=("old_projection",), extras=("projection",), after_end=True, tools=True
+)
 
 
 @_with_success_critic
@@ -116,6 +118,7 @@ def feasible_steps(
     writes=("opens", "closes", "earned"),
     extras=("projection",),
     after_end=True,
+    tools=True,
 )
 def utterance_values(batch: Batch, *, warmup: int = 20) -> dict[str, jax.Array]:
     """ArCHer: Q less V, each the lesser of two. The projection is Q1, Q2, V1 and V2."""

@@ -1,6 +1,11 @@
-"""Bandits over sources, paid in absolute advantage or in failure."""
+"""Bandits over sources, paid in absolute advantage or in failure.
 
-from typing import NamedTuple
+One source would leave nothing to choose, so its problems are cut into `bands` by difficulty.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -9,6 +14,15 @@ import numpy as np
 
 from jaxrl.curricula.base import Curriculum, Feedback, over_sources, require_positive
 from jaxrl.curricula.pool import Pool
+
+
+def _over_bands(pool: Pool, bands: int, bandit: Callable[[Pool], Curriculum]) -> Curriculum:
+    inner = bandit(banded := pool.in_bands(bands))
+
+    def update(state: Any, feedback: Feedback) -> Any:
+        return inner.update(state, feedback._replace(arm=jnp.asarray(banded.arm)[feedback.problem]))
+
+    return inner._replace(update=update, probabilities=lambda state: jnp.ones(1))
 
 
 class DumpState(NamedTuple):
@@ -25,13 +39,21 @@ def upper_bounds(state: DumpState, exploration: float) -> jax.Array:
 
 
 def dump(
-    pool: Pool, *, window: int = 300, temperature: float = 0.1, exploration: float = 1.0
+    pool: Pool,
+    *,
+    window: int = 300,
+    temperature: float = 0.1,
+    exploration: float = 1.0,
+    bands: int = 8,
 ) -> Curriculum:
     """DUMP (Wang et al., 2025, eq. 3): a softmax over upper confidence bounds.
 
     As in the authors' code, the counts are of completions. Unlike it, evaluations feed nothing in.
     """
     require_positive(window=window, temperature=temperature)
+    if len(pool.sources) == 1 < bands:
+        own = partial(dump, window=window, temperature=temperature, exploration=exploration)
+        return _over_bands(pool, bands, partial(own, bands=1))
     arms = len(pool.sources)
 
     def init() -> DumpState:
@@ -65,13 +87,21 @@ def _arm_means(feedback: Feedback, values: jax.Array, arms: int) -> tuple[jax.Ar
 
 
 def sec(
-    pool: Pool, *, rate: float = 0.5, temperature: float = 1.0, decay_absent: bool = True
+    pool: Pool,
+    *,
+    rate: float = 0.5,
+    temperature: float = 1.0,
+    decay_absent: bool = True,
+    bands: int = 8,
 ) -> Curriculum:
     """SEC: a softmax over each source's moving average.
 
     With `decay_absent`, as in the authors' code, a source that a batch lacks is paid 0.
     """
     require_positive(rate=rate, temperature=temperature)
+    if len(pool.sources) == 1 < bands:
+        own = partial(sec, rate=rate, temperature=temperature, decay_absent=decay_absent)
+        return _over_bands(pool, bands, partial(own, bands=1))
     arms = len(pool.sources)
 
     def probabilities(values: jax.Array) -> jax.Array:
@@ -91,12 +121,16 @@ def low_score(
     strength: float = 1.0,
     rate: float = 0.5,
     classes: str = "",
+    bands: int = 8,
 ) -> Curriculum:
     """A softmax over minus each source's recent accuracy, with the rest of `strength` uniform.
 
     Given a column of `classes`, it first draws a class in that way, by its sources' mean.
     """
     require_positive(rate=rate, temperature=temperature)
+    if len(pool.sources) == 1 < bands:
+        own = partial(low_score, temperature=temperature, strength=strength, rate=rate)
+        return _over_bands(pool, bands, partial(own, bands=1))
     arms, names = len(pool.sources), np.array(list(map(str, pool.column(classes))))
     kinds = names[np.unique(pool.arm, return_index=True)[1]]
     member = np.unique(kinds)[:, None] == kinds

@@ -69,16 +69,39 @@ class Pool:
     def column(self, name: str, default: Any = None) -> list[Any]:
         return [row.get(name, default) for row in self.rows] or [default] * len(self)
 
+    @property
+    def difficulty_column(self) -> str:
+        return next((n for n in ("difficulty", "level") if self.rows and n in self.rows[0]), "")
+
+    def in_bands(self, count: int) -> "Pool":
+        """With up to `count` bands of rising difficulty as its sources.
+
+        Problems of one difficulty stay together, unless all are alike. Where the column has no
+        number, the problem goes with the easiest.
+        """
+        name = self.difficulty_column
+        given = self.column(name) if name else self.lengths or [0] * len(self)
+        values = np.array([sum(_knobs(value)) for value in given], float)
+        distinct, kinds = np.unique(np.nan_to_num(values), return_inverse=True)
+        if len(distinct) == 1:
+            kinds = np.arange(len(self)) * count // len(self)
+        elif len(distinct) > count:
+            kinds = np.searchsorted(np.sort(kinds), kinds) * count // len(self)
+            kinds = kinds if kinds.any() else values == distinct[-1]
+        bands, arm = np.unique(kinds, return_inverse=True)
+        names = tuple(f"band_{number + 1}" for number in range(len(bands)))
+        return dataclasses.replace(self, sources=names, arm=arm.astype(np.int32))
+
     @functools.cached_property
     def parameters(self) -> np.ndarray:
         """f32[problems, d], from 0 to 1: the `difficulty` or `level` column, or else length."""
-        names = [name for name in ("difficulty", "level") if self.rows and name in self.rows[0]]
-        values = self.column(names[0]) if names else self.lengths or self.arm.tolist()
+        name = self.difficulty_column
+        values = self.column(name) if name else self.lengths or self.arm.tolist()
         knobs = [_knobs(value) for value in values]
         for value, found in zip(values, knobs, strict=True):
             if not found or len(found) != len(knobs[0]) or not all(map(math.isfinite, found)):
                 raise JaxrlError(
-                    f"The column '{names[0]}' has {excerpt(value)}. Give every row a number, or "
+                    f"The column '{name}' has {excerpt(value)}. Give every row a number, or "
                     "the same count of numbers, where higher is harder."
                 )
         table = np.array(knobs)

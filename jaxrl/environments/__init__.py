@@ -22,7 +22,8 @@ from jaxrl.environments.base import Environment
 from jaxrl.errors import JaxrlError
 
 
-def none() -> None:
+def none(*, needed: str | None = None) -> None:
+    """A recipe says in `needed` what must take this one's place, and the run is refused so."""
     raise JaxrlError("This needs an environment. Set --config.environment.")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.recipes import demos
-from jaxrl.recipes.base import Settings, around, paper, recipe
+from jaxrl.recipes.base import Settings, paper, recipe, wrapped_once
 
 
 @paper(
@@ -47,13 +47,19 @@ def canon(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     21,
-    demo_settings=demos.WARM | {"reward": dict(name="noisy", verifier="integer")},
+    needs=("a better verifier as `reward.reviewer`",),
+    demo_settings=demos.WARM
+    | {
+        "reward": dict(
+            name="appealed", verifier=dict(name="noisy", verifier="integer"), reviewer="auto"
+        )
+    },
     departs="From a secondary account, with our own estimator for the appeals. Its forward form; "
     "`advantage.form=backward` takes `false_accepts` too. `reward.reviewer` hears the appeals.",
 )
 def noisy_verifier(config: Mapping[str, Any]) -> Settings:
     """Corrects for a verifier's false rejections, whose rate it estimates from appeals."""
-    return around(config, "appealed") | {"advantage": dict(name="noise_corrected")}
+    return wrapped_once(config, "appealed") | {"advantage": dict(name="noise_corrected")}
 
 
 @paper(

@@ -6,25 +6,44 @@ from typing import Any
 from jaxrl.recipes import demos
 from jaxrl.recipes.base import Settings, paper
 from jaxrl.recipes.baselines import dapo
-from jaxrl.training.defaults import supervised_stage
+from jaxrl.training.defaults import stage_defaults, supervised_stage
 from jaxrl.training.schema import plain
 
+# ReTool's limit, for its traces and for RL.
+_TRACE_TOKENS = 16384
 
-def _stages(config: Mapping[str, Any]) -> list[Settings]:
+
+def warm_stages(config: Mapping[str, Any], tokens: int = 1024) -> list[Settings]:
+    """The config's earlier stages, or else a supervised one."""
     return config.get("stages") or [
-        plain(supervised_stage(steps=100, prompts=16, learning_rate=1e-5, max_new_tokens=1024))
+        plain(supervised_stage(steps=100, prompts=16, learning_rate=1e-5, max_new_tokens=tokens))
     ]
 
 
+def _limit(config: Mapping[str, Any]) -> int:
+    """The default is too short for an episode with code. A limit that the config chose stays."""
+    usual = stage_defaults()["rollout"]["max_new_tokens"]
+    if (given := config.get("rollout", {}).get("max_new_tokens", usual)) != usual:
+        return given
+    first = warm_stages(config, _TRACE_TOKENS)[0]
+    return max(usual, first.get("rollout", {}).get("max_new_tokens", usual))
+
+
 def _cold_start(config: Mapping[str, Any]) -> Settings:
-    first, *others = _stages(config)
+    first, *others = warm_stages(config, max(limit := _limit(config), 1024))
     traced = first | {"rollout": first["rollout"] | {"method": dict(name="traces")}}
-    return {"stages": [traced, *others], "tools.format": "code", "reward": dict(name="boxed")}
+    return {
+        "stages": [traced, *others],
+        "rollout.max_new_tokens": limit,
+        "tools.format": "code",
+        "reward": dict(name="boxed"),
+    }
 
 
 @paper(
     1,
-    departs="The demo multiplies numbers, and its traces come from the task's generator.",
+    departs="The demo multiplies numbers, and its traces come from the task's generator. "
+    "Traces and episodes may have 16,384 tokens, unless the config has limits of its own.",
     needs=("solutions that run code",),
     demo="products",
 )
@@ -55,7 +74,6 @@ def demyagent(config: Mapping[str, Any]) -> Settings:
 )
 def agentmath(config: Mapping[str, Any]) -> Settings:
     """GRPO with code, a bonus for calls on right answers, and long episodes spread over steps."""
-    limit = config.get("rollout", {}).get("max_new_tokens", 256)
     return _cold_start(config) | {
         "reward": dict(name="valued", verifier=dict(name="boxed")),
         "shaping.tools": dict(name="call_bonus"),
@@ -63,7 +81,7 @@ def agentmath(config: Mapping[str, Any]) -> Settings:
         "selection.rounds": 4,
         "rollout.length_schedule": dict(name="rising", shares=[0.5, 0.75, 1.0]),
         "overlap.staleness": 3,
-        "overlap.segment": max(limit // 4, 1),
+        "overlap.segment": max(_limit(config) // 4, 1),
     }
 
 
@@ -83,13 +101,15 @@ def agentgym_rl(config: Mapping[str, Any]) -> Settings:
 @paper(
     266,
     status="text only",
-    needs=("solutions",),
-    demo_settings=demos.on_task("digit_habits", 60, "final_answer") | demos.WORDED,
+    needs=("solutions", "a judge as `stages[0].subset.habits.judge`"),
+    demo_settings=demos.on_task("digit_habits", 60, "final_answer")
+    | demos.WORDED
+    | {"stages[0].subset.habits": dict(name="good_habits", judge="scripted")},
     departs="Our reading of the abstract. The demo's episodes are scripted, and search nothing. "
-    "The judge looks for words until `stages[0].subset.habits.judge` names another.",
+    "Its judge looks for words.",
 )
 def behavior_priming(config: Mapping[str, Any]) -> Settings:
     """A warm start on the episodes that show four good habits, whether or not they are right."""
-    first, *others = _stages(config)
-    subsets = first.get("subset", {}) | {"habits": dict(name="good_habits")}
+    first, *others = warm_stages(config)
+    subsets = {"habits": dict(name="good_habits", judge="")} | first.get("subset", {})
     return {"stages": [first | {"subset": subsets}, *others]}

@@ -67,6 +67,7 @@ def beacons(config: Mapping[str, Any]) -> Settings:
 @paper(
     20,
     status="text only",
+    needs=("prompts or solutions that show its tags",),
     demo_settings=demos.on_task("tagged_digits", 40, "final_answer") | demos.TAGGED,
     departs="Our reading of the abstract. The config's reward stands in for its reward model, and "
     "the demo has no notebook.",

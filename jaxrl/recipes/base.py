@@ -27,6 +27,7 @@ class Recipe:
             docs/results.md compares it over five seeds, and "text only" if its paper's own
             setting, such as images, does not run.
         needs: What the run must have, in words. The pieces themselves check for it.
+        evaluates: That it only measures, and changes nothing about what the weights learn.
         excludes: Keys under which no other recipe may set anything.
         suits: Recipes whose `excludes` do not apply to this one.
         demo: The config to run on when none is given.
@@ -45,10 +46,12 @@ class Recipe:
     demo: str = "quickstart"
     demo_settings: Settings = dataclasses.field(default_factory=dict)
     departs: str = ""
+    evaluates: bool = False
 
     @property
     def summary(self) -> str:
-        return (inspect.getdoc(self.changes) or "").partition("\n")[0]
+        first = (inspect.getdoc(self.changes) or "").partition("\n")[0]
+        return first + " It only evaluates." * self.evaluates
 
 
 RECIPES: dict[str, Recipe] = {}
@@ -111,6 +114,23 @@ def apply_recipes(config: dict[str, Any], recipes: Sequence[Recipe]) -> None:
 def around(config: Mapping[str, Any], name: str, **settings: Any) -> Settings:
     """A reward that takes the config's own as its verifier."""
     return {"reward": dict(name=name, verifier=config.get("reward"), **settings)}
+
+
+def wrapped_once(config: Mapping[str, Any], name: str) -> Settings:
+    """`around`, unless the config's reward is that one already, with settings of its own."""
+    given = config.get("reward")
+    own = isinstance(given, dict) and given.get("name") == name
+    return {"reward": given} if own else around(config, name)
+
+
+def off_policy(config: Mapping[str, Any]) -> Settings:
+    """A second update on each batch, if the config has none: on the first, every ratio is 1."""
+    learner = config.get("learner", {})
+    passes = learner.get("epochs", 1) * learner.get("minibatches", 1)
+    if passes > 1 or config.get("overlap", {}).get("staleness"):
+        return {}
+    alone = config.get("rollout", {}).get("prompts") == 1
+    return {"learner.epochs" if alone else "learner.minibatches": 2}
 
 
 def unpaid(config: Mapping[str, Any]) -> Settings:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.recipes import demos
-from jaxrl.recipes.base import Settings, recipe
+from jaxrl.recipes.base import Settings, off_policy, recipe
 from jaxrl.training.defaults import supervised_settings
 
 # What means nothing where episodes are read from data.
@@ -84,7 +84,7 @@ def remax(config: Mapping[str, Any]) -> Settings:
 @recipe("Group Sequence Policy Optimization", demo_settings=demos.OFF_POLICY, status="shown")
 def gspo(config: Mapping[str, Any]) -> Settings:
     """One ratio for each completion, with a narrow clip."""
-    return {
+    return off_policy(config) | {
         "loss.policy": dict(name="clipped_surrogate", level="sequence", low=3e-4, high=4e-4),
         "normalizer": dict(name="seq_mean_token_mean"),
     }
@@ -93,19 +93,22 @@ def gspo(config: Mapping[str, Any]) -> Settings:
 @recipe("CISPO, from MiniMax-M1", demo_settings=demos.OFF_POLICY, status="shown")
 def cispo(config: Mapping[str, Any]) -> Settings:
     """Clips the ratio as a weight, so that no token loses its gradient."""
-    return {"loss.policy": dict(name="clipped_weight"), "normalizer": dict(name="token_mean")}
+    return off_policy(config) | {
+        "loss.policy": dict(name="clipped_weight"),
+        "normalizer": dict(name="token_mean"),
+    }
 
 
 @recipe("Soft Adaptive Policy Optimization", demo_settings=demos.OFF_POLICY)
 def sapo(config: Mapping[str, Any]) -> Settings:
     """A sigmoid in place of the clip."""
-    return {
+    return off_policy(config) | {
         "loss.policy": dict(name="soft_surrogate"),
         "normalizer": dict(name="seq_mean_token_mean"),
     }
 
 
-@recipe("Supervised fine-tuning", needs=("solutions",), excludes=("curriculum", *SAMPLING_KEYS))
+@recipe("Supervised fine-tuning", excludes=("curriculum", *SAMPLING_KEYS))
 def sft(config: Mapping[str, Any]) -> Settings:
     """Imitates the solutions, or else the answers, in place of RL."""
     return supervised_settings()

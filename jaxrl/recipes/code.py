@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.recipes import demos
+from jaxrl.recipes.agents import warm_stages
 from jaxrl.recipes.base import Settings, around, nested, paper, recipe, tuned
 from jaxrl.recipes.preferences import reward_model
 from jaxrl.recipes.staged import IMITATE_SUCCESSES
@@ -27,14 +28,15 @@ def unit_tests(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     7,
-    needs=_TESTED,
+    needs=(*_TESTED, "solutions"),
     demo_settings=_PADDED,
     departs="Our reading of the abstract. Only Python is run. The warm start takes the data's "
     "solutions.",
 )
 def effireasontrans(config: Mapping[str, Any]) -> Settings:
-    """1 for passing every test, and less for being longer than the group's shortest pass."""
+    """A warm start, then 1 for passing every test, and less for being longer than need be."""
     return {
+        "stages": warm_stages(config),
         "reward": dict(name="unit_tests"),
         "shaping.shortest": dict(name="shortest_correct"),
     }

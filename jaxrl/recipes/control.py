@@ -57,10 +57,9 @@ def qweb(config: Mapping[str, Any]) -> Settings:
 @paper(
     214,
     status="text only",
-    needs=("a monitor of progress",),
+    needs=("a monitor of progress as `reward.monitor`",),
     demo_settings=demos.phrased("corridors", 30),
-    departs="From a secondary account. The monitor is for the demo's corridor until "
-    "`reward.monitor` names another.",
+    departs="From a secondary account. The demo's monitor watches a corridor.",
 )
 def carl(config: Mapping[str, Any]) -> Settings:
     """PPO on progress alone, scaled down by small violations and ended by large ones."""

@@ -11,7 +11,7 @@ from jaxrl.recipes.base import Settings, paper, recipe
     2,
     status="shown",
     departs="Counts completions, as the authors' code does. Unlike it, evaluations never feed the "
-    "bandit.",
+    "bandit. With one source, its arms are bands of difficulty.",
 )
 def dump(config: Mapping[str, Any]) -> Settings:
     """A bandit over sources that favours those with large advantages."""
@@ -22,7 +22,8 @@ def dump(config: Mapping[str, Any]) -> Settings:
     128,
     demo="reversal",
     status="shown",
-    departs="A source's problems are drawn with replacement, not queued.",
+    departs="A source's problems are drawn with replacement, not queued. With one source, its "
+    "arms are bands of difficulty.",
 )
 def sec(config: Mapping[str, Any]) -> Settings:
     """A softmax over each source's moving average of absolute advantage."""
@@ -97,6 +98,7 @@ def cures(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     193,
+    needs=("several sources",),
     status="text only",
     demo_settings=demos.DOMAINS,
     departs="Our reading of the abstract. Pilots are scored on training problems.",
@@ -110,8 +112,8 @@ def modomodo(config: Mapping[str, Any]) -> Settings:
     155,
     suits=("sft",),
     demo_settings=demos.SUPERVISED,
-    needs=("solutions",),
-    departs="The scoring model is a pilot as long as the run.",
+    departs="The scoring model is a pilot as long as the run. Without solutions, the loss is on "
+    "the answers.",
 )
 def cyclical(config: Mapping[str, Any]) -> Settings:
     """Epochs that grow and shrink, where small ones favour problems of low loss."""
@@ -120,6 +122,7 @@ def cyclical(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     156,
+    needs=("several sources",),
     suits=("sft",),
     demo_settings=demos.SUPERVISED | {"task": dict(name="domains"), "stages[0].steps": 20},
     departs="`curriculum.order` gives its other five orders. Categories are the sources.",
@@ -133,9 +136,9 @@ def human_order(config: Mapping[str, Any]) -> Settings:
     196,
     suits=("sft",),
     demo_settings=demos.SUPERVISED,
-    needs=("solutions",),
     departs="Its data curriculum alone, on a causal model. Those over the vocabulary and the "
-    "objective are for masked models, and are not built. The loss is measured every 100 steps.",
+    "objective are for masked models, and are not built. The loss is measured every 100 steps, "
+    "on the solutions or else the answers.",
 )
 def climb(config: Mapping[str, Any]) -> Settings:
     """Admits problems by the model's own loss, which is measured again as it learns."""

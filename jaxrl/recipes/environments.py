@@ -8,7 +8,7 @@ from jaxrl.recipes.baselines import SAMPLING_KEYS
 
 _SCRIPTS = "jaxrl.environments.scripted:"
 _NO_SCREEN = "The demo is a tree of menus, as text."
-_USER = "The customer is a script, until `environment.user` names a model."
+_USER = "The demo's customer is a script. `environment.user` names a model for the part."
 
 
 def _game(
@@ -34,10 +34,20 @@ def _in_game(number: int, settings: Settings, *needs: str, **details: Any) -> An
 
 
 def _own(config: Mapping[str, Any], name: str, **settings: Any) -> Settings:
-    """A built-in environment. If the config has that one already, its other settings stay."""
+    """An environment that plays the data's problems, with any settings that the config has."""
     given = config.get("environment")
     kept = given if isinstance(given, dict) and given.get("name") == name else {}
     return {"environment": kept | dict(name=name, **settings)} | _playing(config)
+
+
+def _theirs(config: Mapping[str, Any], needed: str, game: str, **settings: Any) -> Settings:
+    """The config's environment, which takes the settings if it is the built-in `game`."""
+    given = config.get("environment") or "none"
+    name = given["name"] if isinstance(given, dict) else given
+    if name == game:
+        return _own(config, game, **settings)
+    unset = dict(name="none", needed=f"{needed}, as the built-in {game} is")
+    return {"environment": unset if name == "none" else given} | _playing(config)
 
 
 def _wrapped(config: Mapping[str, Any], name: str, **settings: Any) -> Settings:
@@ -107,11 +117,14 @@ def lmrl_gym(config: Mapping[str, Any]) -> Settings:
     231,
     _QUESTIONS
     | {"steps": 60, "rollout.prompts": 16, "optimizer.learning_rate": 1e-3, "critic.warmup": 3},
-    departs="Sixteen things, and a rule for an oracle.",
+    "an environment",
+    departs="The demo has sixteen things, and a rule for an oracle.",
 )
 def entity_deduction(config: Mapping[str, Any]) -> Settings:
     """PPO at twenty questions, where a quick win scores most."""
-    return _own(config, "twenty_questions", arena=True) | {"advantage": dict(name="gae")}
+    return _theirs(config, "a guessing game", "twenty_questions", arena=True) | {
+        "advantage": dict(name="gae")
+    }
 
 
 @_in_game(
@@ -219,6 +232,7 @@ _RCI = ("\nFind the faults in that.\n", "\nNow write it again, without those fau
         again="r",
     ),
     status="text only",
+    evaluates=True,
     departs="No weights change. With no environment, the last revision is the answer. It never "
     "stops early on the gold answer. " + _NO_SCREEN,
 )
@@ -253,19 +267,23 @@ def score(config: Mapping[str, Any]) -> Settings:
 @_in_game(
     17,
     _game("registry", 4, 0, 0.2, 100),
-    departs="The functions are random tables, and not written by a model. Whole episodes are "
-    "sampled, and each turn is compared with its group's. A turn with neither calls nor an answer "
-    "counts as a broken call.",
+    "an environment",
+    departs="The demo's functions are random tables, and not written by a model. Whole episodes "
+    "are sampled, and each turn is compared with its group's. A turn with neither calls nor an "
+    "answer counts as a broken call.",
 )
 def ftrl(config: Mapping[str, Any]) -> Settings:
     """Each turn earns for the sub-questions that it settles, and less for each further call."""
-    return _own(config, "registry") | {"advantage": dict(name="turn_returns", gamma=0.0)}
+    return _theirs(config, "one that pays for each useful call", "registry") | {
+        "advantage": dict(name="turn_returns", gamma=0.0)
+    }
 
 
 @_in_game(
     242,
     _game("workshop", 1, 0, 0.0, 100)
     | {"model.builtin.words": ["def f(x):return x*", "print(f(", "print(", "))"]},
+    "a tasks column",
     departs="From a secondary account. Each task is one program, and the demo's are products.",
 )
 def sage(config: Mapping[str, Any]) -> Settings:
@@ -279,7 +297,6 @@ def sage(config: Mapping[str, Any]) -> Settings:
 @_in_game(
     219,
     _DESK,
-    "an environment",
     departs="Episodes with an advantage under 0.01 are kept, and the clip is the config's, not "
     "0.1. The demo's API is the order desk, not AppWorld.",
 )
@@ -292,10 +309,10 @@ def loop(config: Mapping[str, Any]) -> Settings:
     }
 
 
-@_in_game(205, _DESK, departs=_USER)
+@_in_game(205, _DESK, "an environment", departs=_USER)
 def mua_rl(config: Mapping[str, Any]) -> Settings:
     """GRPO with a simulated user and an API, where only a finished task is paid."""
-    return _own(config, "order_desk", score="done") | {
+    return _theirs(config, "a user and an API", "order_desk", score="done") | {
         "loss.kl": dict(name="kl_penalty", weight=0.001)
     }
 
@@ -303,23 +320,27 @@ def mua_rl(config: Mapping[str, Any]) -> Settings:
 @_in_game(
     69,
     _DESK | {"tools.turns": 7},
+    "an environment",
     departs="From the abstract, with our score. The warm start is on the expert's dialogues. "
     + _USER,
 )
 def cove(config: Mapping[str, Any]) -> Settings:
     """Constraints drawn from the database both script a vague customer and check the agent."""
-    return _own(config, "order_desk", score="constraints", wishes=2)
+    return _theirs(config, "a user with constraints", "order_desk", score="constraints", wishes=2)
 
 
 @_in_game(
     111,
     _DESK,
-    departs="The setting is the order desk, where the agent's writes also move the mood. "
+    "an environment",
+    departs="The demo is the order desk, where the agent's writes also move the mood. "
     "`environment.think` requires thoughts. " + _USER,
 )
 def rlver(config: Mapping[str, Any]) -> Settings:
     """PPO on the simulated user's final mood."""
-    return _own(config, "order_desk", score="mood") | {"advantage": dict(name="gae")}
+    return _theirs(config, "a user with a mood", "order_desk", score="mood") | {
+        "advantage": dict(name="gae")
+    }
 
 
 @_in_game(

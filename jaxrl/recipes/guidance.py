@@ -11,7 +11,7 @@ _SOLVED: dict[str, Any] = dict(needs=("solutions or a teacher",), excludes=("sel
 _TAUGHT: dict[str, Any] = dict(needs=("a teacher",), demo_settings=demos.TEACHER)
 _IMITATION = {"loss.imitation": dict(name="likelihood", over="taught", normalizer="token_mean")}
 _CONSTANT = {"advantage": dict(name="centred"), "normalizer": dict(name="fixed_length")}
-_CRITIC = "The critic is scripted until `models.teacher` is set."
+_CRITIC = "The demo's critic is a script."
 
 
 def _distilled(config: Mapping[str, Any]) -> Settings:
@@ -109,21 +109,24 @@ def ampo(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     162,
-    demo_settings=demos.WARM | {"reward": "final_answer"},
+    needs=("a teacher",),
+    demo_settings=demos.WARM
+    | {"reward": "final_answer", "rollout.method": dict(name="reflections", critic="scripted")},
     departs="Our reading of the abstract. " + _CRITIC,
 )
 def thinktuning(config: Mapping[str, Any]) -> Settings:
     """Early on, a teacher's reflection ends most rollouts, and is trained on with them."""
     return {
-        "rollout.method": dict(name="reflections"),
+        "rollout.method.name": "reflections",
         "loss.policy": dict(name="with_teacher", form="ranked", constant=0.001),
     }
 
 
 @paper(
     98,
+    needs=("a teacher",),
     demo_settings=demos.RETRIES
-    | {"rollout.method": dict(name="second_attempts", before=";", after=">")},
+    | {"rollout.method": dict(name="second_attempts", before=";", after=">", critic="scripted")},
     departs="Self-distillation. Feedback modelling is `rollout.method.distil=false` with a "
     "`likelihood` term over hints. The critique is within the assistant's turn, and the loss is "
     "the config's, with its clip. " + _CRITIC,

@@ -108,6 +108,7 @@ def bupo(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     244,
+    needs=("a model with the token </think>",),
     demo_settings=demos.THOUGHTS,
     departs="Thinking ends at `model.extras.latent_until`. The gates' higher learning rates are "
     "factors on their weights. An export has no gates, so use `jaxrl.load_model` on the run.",
@@ -137,6 +138,7 @@ def carft(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     185,
+    evaluates=True,
     needs=("a tuned and an untuned model",),
     demo_settings={"steps": 0, "models.untuned": {"train": nested(_SMALLER | {"steps": 0})}}
     | {

@@ -179,13 +179,17 @@ def light_r1(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     171,
+    needs=("a teacher",),
     status="text only",
     demo_settings=demos.RETRIES
-    | {"rollout.method": dict(name="advised_retries", template="{advice}>{prompt}")}
+    | {
+        "rollout.method": dict(
+            name="advised_retries", template="{advice}>{prompt}", critic="scripted"
+        )
+    }
     | {"eval.probes.best_of.problems": 100},
     departs="From a secondary account. SFT, DPO and the ranker learn together, from each step's "
-    "episodes, and the ranker is a head on the policy. The advice is scripted until "
-    "`models.teacher` is set.",
+    "episodes, and the ranker is a head on the policy. The demo's advice is scripted.",
 )
 def agent_rlvr(config: Mapping[str, Any]) -> Settings:
     """Retries failures with advice, and learns from the pairs of passes and failures."""

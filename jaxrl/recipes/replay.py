@@ -44,6 +44,7 @@ def skywork_r1v2(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     183,
+    needs=("tools",),
     demo="products",
     demo_settings=demos.TOOLS | {"rollout.prompts": 16, "rollout.group": 4},
     departs="Its two schedules take half of the run. It replays once a step's worth of episodes "

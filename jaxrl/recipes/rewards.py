@@ -86,6 +86,7 @@ def paco_rl(config: Mapping[str, Any]) -> Settings:
 @paper(
     78,
     status="text only",
+    needs=("a model that writes </think>",),
     demo_settings=demos.THOUGHTS,
     departs="The answer is what follows `shaping.consistency.marker`. A completion without one "
     "gets no bonus, where the authors' code gives it the most.",

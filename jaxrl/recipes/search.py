@@ -59,8 +59,10 @@ def verltool(config: Mapping[str, Any]) -> Settings:
     return {"selection.gates.answered": dict(name="answered"), "tools.cut": "end"}
 
 
-@_on_wiki(
+@paper(
     23,
+    needs=("a table of facts",),
+    demo="wiki",
     departs="From the abstract. The clues come from a table of facts, `task.facts`, so their "
     "uniqueness is checked exactly, and by no model.",
 )
@@ -71,12 +73,17 @@ def bmgq(config: Mapping[str, Any]) -> Settings:
 
 def _composed(config: Mapping[str, Any], **settings: Any) -> Settings:
     task = config.get("task")
-    given = task if isinstance(task, dict) and task.get("name") == "wiki" else {"name": "wiki"}
-    return {"task": given | settings}
+    given = task if isinstance(task, dict) else {"name": task}
+    # With no entities to invent, the facts have to be the user's.
+    return {
+        "task": (given if given["name"] == "wiki" else dict(name="wiki", entities=0)) | settings
+    }
 
 
-@_on_wiki(
+@paper(
     153,
+    needs=("a table of facts",),
+    demo="wiki",
     departs="From the abstract. It blanks the values in a page of facts. The stage of question "
     "answering that follows is a run of `search_r1`.",
 )

@@ -155,10 +155,9 @@ def craft_gui(config: Mapping[str, Any]) -> Settings:
 @paper(
     146,
     status="text only",
-    needs=("solutions",),
     demo_settings=demos.SMALL,
     departs="Our reading of the abstract. Gradients are compared whole, with no projection, and "
-    "again in each round.",
+    "again in each round. They are of the solutions, or else of the answers.",
 )
 def vision_g1(config: Mapping[str, Any]) -> Settings:
     """Three rounds, each on the influential problems of middling pass rate."""

@@ -11,6 +11,7 @@ _BEFORE_AND_AFTER = {"eval.every": 0}
 
 @paper(
     160,
+    evaluates=True,
     demo="reversal",
     demo_settings=_BEFORE_AND_AFTER | {"eval.probes.boundary.problems": 100},
     departs="k is 64, at the training temperature.",
@@ -22,6 +23,7 @@ def limit_of_rlvr(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     191,
+    evaluates=True,
     demo="reversal",
     demo_settings=_BEFORE_AND_AFTER | {"eval.probes.beyond.problems": 50},
     departs="The hard set is drawn from the run's own held-out problems, at k of 128, and a second "
@@ -34,6 +36,7 @@ def math_beyond(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     192,
+    evaluates=True,
     demo_settings=demos.STEPS
     | {"eval.probes.self.template": "{prompt}{completion}?"}
     | {"eval.probes.self.yes": "y", "eval.probes.self.no": "n"},
@@ -46,6 +49,7 @@ def self_prm(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     187,
+    evaluates=True,
     needs=("a plan, facts or parts column",),
     demo_settings=demos.STEPS,
     departs="Our reading of the abstract.",
@@ -57,6 +61,7 @@ def beyond_accuracy(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     55,
+    evaluates=True,
     demo_settings=demos.SMALL,
     departs="Its statistics, over pilots. `jaxrl compare` applies them to whole runs. It has no "
     "store of others' runs.",
@@ -68,6 +73,7 @@ def open_rl_benchmark(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     261,
+    evaluates=True,
     demo_settings=demos.SMALL,
     departs="Our reading of the abstract, with random search on pilots. `jaxrl compare --sweep` "
     "does it for whole runs.",
@@ -110,6 +116,7 @@ def ariadne(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     145,
+    evaluates=True,
     needs=("the esoteric task",),
     demo_settings=demos.on_task("esoteric", 150, terse=True),
     departs="Our reading of the abstract, with a tape machine of our own. Programs are read, not "

@@ -10,9 +10,10 @@ from jaxrl.recipes.baselines import SAMPLING_KEYS
 _SCRIPTS = "jaxrl.rollouts.scripted:"
 _TARGETS = demos.on_task("reach_target", 150, "reached") | {"rollout.max_new_tokens": 16}
 _STEPS = demos.COUNTING | {"stages[0].steps": 60}
-_PROOFS = demos.on_task("rewrite_prover", 150, "proof")
+_REWRITING: Settings = {"search.checker": dict(name="rewriting")}
+_PROOFS = demos.on_task("rewrite_prover", 150, "proof") | _REWRITING
 _PLANNER: Settings = {"models.planner": _SCRIPTS + "midpoints", "eval.probes.plan.problems": 128}
-_FORMAL = "The built-in formal system stands in for Lean."
+_FORMAL = "In the demo, a built-in formal system stands in for Lean."
 _IMITATION: Settings = {
     "selection.gates.successful": dict(name="successful"),
     "advantage": dict(name="none"),
@@ -26,12 +27,9 @@ _WITH_VALUES = _IMITATION | {
 _QUICK: Settings = {"rollout.prompts": 16, "optimizer.learning_rate": 1e-3}
 
 
-def _proving(config: Mapping[str, Any]) -> Settings:
-    """Best-first search under the config's checker, or else the built-in one."""
-    given = config.get("search", {}).get("checker", "none")
-    unset = (given.get("name") if isinstance(given, dict) else given) == "none"
+def _proving() -> Settings:
+    """Best-first search under the config's checker."""
     return {
-        "search.checker": dict(name="rewriting") if unset else given,
         "search.select": dict(name="best_first"),
         "search.value": dict(name="likelihood", power=2.0),
         "search.width": 4,
@@ -68,7 +66,8 @@ def tree_values(config: Mapping[str, Any]) -> Settings:
     demo_settings=demos.SMALL | {"search.step_tokens": 2, "search.width": 4},
     status="shown",
     departs="The hard problems are chosen once, and a cached solution serves from the next time "
-    "that its problem is drawn. A step that paths share takes loss once. Add `dapo` for its clip.",
+    "that its problem is drawn. A step that paths share takes loss once. Add `dapo` for its clip. "
+    "A step is a 64th of the limit on tokens, unless `search.step_tokens` is set.",
 )
 def deepsearch(config: Mapping[str, Any]) -> Settings:
     """On hard problems, a tree replaces the rollouts, and its nodes' values are advantages."""
@@ -77,7 +76,7 @@ def deepsearch(config: Mapping[str, Any]) -> Settings:
         "search.select": dict(name="frontier"),
         "search.backup": dict(name="signed"),
         "search.separator": "",
-        "search.step_tokens": given.get("step_tokens") or 256,
+        "search.step_tokens": given.get("step_tokens", 0),
         "search.width": given["width"] if given.get("step_tokens") else 8,
         "search.rounds": 0,
         "search.leaves": config.get("rollout", {}).get("group", 8),
@@ -200,7 +199,7 @@ def prorag(config: Mapping[str, Any]) -> Settings:
 def bfs_prover(config: Mapping[str, Any]) -> Settings:
     """Imitates the middling steps of the proofs that best-first search finds."""
     return (
-        _proving(config)
+        _proving()
         | _IMITATION
         | tuned("rollout.method", "proof_steps")
         | tuned("eval.probes.plan", "subgoal_proofs")
@@ -209,6 +208,7 @@ def bfs_prover(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     25,
+    evaluates=True,
     status="text only",
     needs=("a checker", "a drafter", "a planner"),
     demo_settings=_PROOFS
@@ -219,16 +219,18 @@ def bfs_prover(config: Mapping[str, Any]) -> Settings:
 )
 def dsp_plus(config: Mapping[str, Any]) -> Settings:
     """At each evaluation: a draft, a sketch less its broken lines, then automation and search."""
-    return _proving(config) | tuned(
+    return _proving() | tuned(
         "eval.probes.plan", "subgoal_proofs", drafter="drafter", plans=1, automation=True
     )
 
 
 @paper(
     170,
+    evaluates=True,
     status="text only",
     needs=("a checker", "a translator"),
     demo_settings=demos.on_task("rewrite_prover", 150, questions=True, longest=7)
+    | _REWRITING
     | {
         "subset.questions": dict(name="where", values="questions"),
         "models.translator": _SCRIPTS + "translator",
@@ -239,7 +241,7 @@ def dsp_plus(config: Mapping[str, Any]) -> Settings:
 )
 def hybrid_reasoning(config: Mapping[str, Any]) -> Settings:
     """At each evaluation, a question becomes a theorem, and its answer is read off the proof."""
-    return _proving(config) | tuned("eval.probes.formal", "formal_answers")
+    return _proving() | tuned("eval.probes.formal", "formal_answers")
 
 
 @paper(

@@ -203,7 +203,6 @@ def rlpt(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     199,
-    needs=_TEXT,
     demo_settings=exercise_demo(demos.COUNTING | {"stages[0].steps": 200}, "next_word", 0.75),
     departs="It predicts a word. The baseline is the policy itself, with no moving average, since "
     "that term cancels in the advantage.",

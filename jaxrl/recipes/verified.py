@@ -74,6 +74,8 @@ def v_triune(config: Mapping[str, Any]) -> Settings:
 
 @paper(
     100,
+    evaluates=True,
+    needs=("several sources",),
     demo="three_verifiers",
     demo_settings={"curriculum": dict(name="uniform")},
     departs="Our reading of the abstract. The matrix is from pilots. Its filter is the subset "
@@ -104,14 +106,17 @@ def timesearch_r(config: Mapping[str, Any]) -> Settings:
 @paper(
     77,
     needs=("a table of features and a target",),
-    demo_settings=demos.phrased("formulas", 40) | {"eval.generate": False},
+    demo_settings=demos.phrased("formulas", 40)
+    | {"eval.generate": False, "reward": dict(name="pool_contribution", table="synthetic")},
     departs="Formulas have no operators over time. `reward.table` names a CSV file, and the "
     "demo's is generated. Only a step's best formula joins the pool.",
 )
 def alphagen(config: Mapping[str, Any]) -> Settings:
     """PPO on formulas, each paid with the quality of a linear pool once it has joined."""
+    given = config.get("reward")
+    kept = given if isinstance(given, dict) and given.get("name") == "pool_contribution" else {}
     return {
-        "reward": dict(name="pool_contribution"),
+        "reward": kept | dict(name="pool_contribution"),
         "advantage": dict(name="gae"),
         "loss.entropy": dict(name="entropy_bonus", weight=0.01),
     }

@@ -17,8 +17,9 @@ _LONGEST, _TESTED = 64, 0.25
 
 @functools.cache
 def _table(path: str) -> np.ndarray:
-    """f32[rows, features + 1]. Without a path, the target is a * b + |c| + noise."""
-    if not path:
+    """f32[rows, features + 1]. In the "synthetic" one, the target is a * b + |c| + noise."""
+    # A new run is refused an empty path, which runs stored by 0.1.0 have.
+    if path in ("synthetic", ""):
         a, b, c, d, noise = np.random.default_rng(0).normal(size=(5, 1000))
         return np.stack([a, b, c, d, a * b + abs(c) + noise], -1)
     try:

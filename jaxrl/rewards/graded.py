@@ -15,8 +15,9 @@ from jaxrl.rewards.text import given_answer
 from jaxrl.tasks.mazes import MOVES, turns
 from jaxrl.tasks.targets import walked
 
-_NUMBER = r"(\d{1,9}(?:\.\d{1,9})?)"
-_INTERVAL = re.compile(rf"\[?\s*{_NUMBER}\s*(?:-|,|to)\s*{_NUMBER}\s*\]?")
+_TIME = re.compile(r"\d+(?::\d\d){0,2}(?:\.\d+)?")
+_BETWEEN = re.compile(r"\s*(?:s|secs?|seconds?)?\s*(?:[-,~\u2013\u2014]|to|and|until)\s*", re.I)
+_DENIAL = re.compile(r"\b(?:not|never)\b|n't", re.I)
 _MONTH = re.compile(r"(\d{1,4})-(0?[1-9]|1[0-2])")
 _OUTPUT = re.compile(r'"output"\s*:\s*("(?:[^"\\]|\\.)*")')
 
@@ -29,9 +30,25 @@ def _numbers(pattern: re.Pattern[str], completion: str, answer: Any, example: st
     return [match and [float(part) for part in match.groups()] for match in matches]
 
 
+def interval_in(answer: Any) -> tuple[float, float] | None:
+    """In seconds, from text with just two times, such as "2-6" or "from 0:02 to 0:06 seconds"."""
+    times = list(itertools.islice(_TIME.finditer(text := str(answer)), 3))
+    if len(times) != 2 or max(len(time[0]) for time in times) > 32 or _DENIAL.search(text):
+        return None
+    if not _BETWEEN.fullmatch(" ".join(text[times[0].end() : times[1].start()].split())):
+        return None
+    start, end = (
+        sum(float(part) * 60**place for place, part in enumerate(reversed(time[0].split(":"))))
+        for time in times
+    )
+    return start, end
+
+
 def interval_iou(completion: str, answer: Any, *, format_reward: float = 0.1) -> dict[str, float]:
     """The intersection of two intervals over their union, and a little for writing one."""
-    given, (start, end) = _numbers(_INTERVAL, completion, answer, "2-6")
+    if not (true := interval_in(answer)):
+        raise JaxrlError(f"the answer {excerpt(answer)} is not like 2-6")
+    given, (start, end) = interval_in(given_answer(completion)), true
     overlap = 0.0
     if given and given[1] > given[0]:
         common = max(min(given[1], end) - max(given[0], start), 0)

@@ -41,13 +41,14 @@ def pass_rate(group: Sequence[Episode]) -> float:
 
 
 def rewards_of(group: Sequence[Episode]) -> np.ndarray:
-    """With 0 for an attempt that was not scored."""
-    return np.array([episode.verdict.reward or 0.0 for episode in group])
+    """An attempt that was not scored has the mean of the others, and so stands out in no way."""
+    found, mean = (episode.verdict.reward for episode in group), mean_reward(group)
+    return np.array([mean if reward is None else reward for reward in found])
 
 
 def mean_reward(group: Sequence[Episode]) -> float:
     """Over the attempts that were scored, and 0 if none was."""
-    return float(rewards_of(scored).mean()) if (scored := with_rewards(group)) else 0.0
+    return float(np.mean([e.verdict.reward or 0.0 for e in with_rewards(group)] or 0.0))
 
 
 def spent(groups: Sequence[Sequence[Episode]]) -> list[Episode]:

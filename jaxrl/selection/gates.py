@@ -19,6 +19,7 @@ def finished(batch: Batch) -> jax.Array:
     return batch.finish != Finish.TRUNCATED
 
 
+@piece(tools=True)
 def answered(batch: Batch) -> jax.Array:
     """Rejects episodes that ran into any limit, such as that on turns."""
     return batch.finish == Finish.STOPPED

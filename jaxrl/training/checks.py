@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from jaxrl import pieces
 from jaxrl.episode import Prompt
 from jaxrl.errors import JaxrlError
+from jaxrl.problem import Problem
 
 
 @contextlib.contextmanager
@@ -24,19 +25,25 @@ def blaming(key: str) -> Iterator[None]:
 def require_columns(
     used: Mapping[str, pieces.Bound], prompts: Sequence[Prompt], teacher: bool = False
 ) -> None:
-    """Refuses a piece that needs a column of the data, by its traits or its `column` setting."""
+    problems = [prompt.problem for prompt in prompts]
     for key, piece in used.items():
-        for name in {*pieces.traits(piece).needs, piece.keywords.get("column", "source")}:
-            if name == "solution":
-                problems = (prompt.problem for prompt in prompts)
-                if not (teacher or any(p.solution or p.columns.get("solutions") for p in problems)):
-                    raise JaxrlError(
-                        f"The piece in {key} needs worked solutions, which the data does not have. "
-                        "Name their column with --config.data.solution_column=NAME, or a model "
-                        "that writes them with --config.models.teacher=MODEL."
-                    )
-            elif name != "source" and not any(name in prompt.problem.columns for prompt in prompts):
-                raise JaxrlError(
-                    f"The piece in {key} needs a column '{name}', which the data does not have. "
-                    "docs/curricula.md says what it holds."
+        if need := missing_column(piece, problems, teacher):
+            raise JaxrlError(f"The piece in {key} needs {need}")
+
+
+def missing_column(piece: pieces.Bound, problems: Sequence[Problem], teacher: bool) -> str:
+    """What a piece needs of the data, by its traits or its `column` setting, and does not find."""
+    for name in (*pieces.traits(piece).needs, piece.keywords.get("column", "source")):
+        if name == "solution":
+            if not (teacher or any(p.solution or p.columns.get("solutions") for p in problems)):
+                return (
+                    "worked solutions, which the data does not have. Name their column with "
+                    "--config.data.solution_column=NAME, or a model that writes them with "
+                    "--config.models.teacher=MODEL."
                 )
+        elif name != "source" and not any(name in problem.columns for problem in problems):
+            return (
+                f"a column '{name}', which the data does not have. docs/curricula.md says what it "
+                "holds."
+            )
+    return ""

@@ -109,7 +109,8 @@ def _check_cast(config: ConfigDict, stage: ConfigDict) -> None:
             raise JaxrlError(f"The piece in {key} makes problems. Set --config.pool.size for them.")
         if traits.proves and stage.search.checker.name == "none":
             raise JaxrlError(f"The piece in {key} needs a prover. Set --config.search.checker.")
-    if not (stage.search.separator or stage.search.step_tokens):
+    sized = pieces.traits(used["rollout.method"]).sizes_steps
+    if not (stage.search.separator or stage.search.step_tokens or sized):
         raise JaxrlError("A search needs steps. Set search.separator or search.step_tokens.")
     if not (stage.search.rounds or stage.search.tokens or stage.search.leaves):
         raise JaxrlError("A search needs a budget. Set search.rounds, tokens or leaves.")

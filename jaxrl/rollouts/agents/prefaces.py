@@ -31,7 +31,7 @@ def _told(episode: Episode) -> dict[str, Any]:
     return {"attempt": text[-2000:], "reward": episode.verdict.reward}
 
 
-@piece(min_group=2)
+@piece(min_group=2, asks=("writer",))
 def experience_notes(
     actor: Actor,
     prompts: Sequence[Prompt],
@@ -56,6 +56,7 @@ def experience_notes(
     return flat(groups)
 
 
+@piece(asks=("writer",))
 def instruction_population(
     actor: Actor,
     prompts: Sequence[Prompt],
@@ -101,6 +102,7 @@ def instruction_population(
     return episodes + spent(tried)
 
 
+@piece(asks=("writer",))
 def failed_again(
     actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, share: float = 0.5, writer: str = ""
 ) -> list[Episode]:

@@ -11,7 +11,7 @@ from jaxrl.advisers import Question
 from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
 from jaxrl.problem import Problem
 from jaxrl.rollouts.episodes import Actor, rewritten, sample
-from jaxrl.rollouts.groups import flat, mistakes
+from jaxrl.rollouts.groups import flat, mistakes, rewards_of
 
 _REQUEST = (
     "{prompt}\n\nAn attempt at this follows. It is {verdict}, and the answer is {answer}.\n"
@@ -37,7 +37,7 @@ def critiques(
 ) -> list[str]:
     """By a function of the problem, the attempt and its verdict.
 
-    "auto" is the model `teacher`, if there is one, and otherwise the scripted function.
+    "auto" is the model `teacher`, without which a new run is refused.
     """
     if critic != "auto" or "teacher" not in actor.models:
         function = pieces.resolve(critic, {"auto": scripted, "scripted": scripted}, "critic")
@@ -120,8 +120,8 @@ def second_attempts(
     actor.grade(retries)
     for first in flat(groups):
         first.note(retry=0.0, first_attempt=first.verdict.correct)
-    for first, retry in zip(wrong, retries, strict=True):
-        first.note(retry=retry.verdict.reward or 0.0)
+    for first, retry, reward in zip(wrong, retries, rewards_of(retries).tolist(), strict=True):
+        first.note(retry=reward)
         own = retry.spans[len(retry.prompt.opening) :]
         shown = {Source.POLICY: Source.TEACHER}
         spans = [Span(shown.get(s.source, s.source), s.ids, text=s.text) for s in own]

@@ -16,7 +16,7 @@ from scipy.special import expit
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import fading, piece
 from jaxrl.rollouts.episodes import Actor, begun, first_tries, rng_of, sample
-from jaxrl.rollouts.groups import failed, flat, spent
+from jaxrl.rollouts.groups import failed, flat, spent, with_rewards
 from jaxrl.rollouts.guidance.demonstrations import solutions_of
 
 _GRID = np.meshgrid(np.linspace(1, 50, 50), np.linspace(-1, 0, 51), np.arange(10) / 20)
@@ -98,8 +98,9 @@ def fitted_hints(
         asked = list(map(functools.partial(begun, actor, copies=copies), prompts, shown))
         for number, group in enumerate(actor.attempts(asked, jax.random.fold_in(key, attempt))):
             used.append(rate := len(shown[number]) / max(len(worked[number]), 1))
-            points[number][rate] += [episode.verdict.correct for episode in group]
-            rates[number] = min(max(fitted_rate(points[number], target), 0.0), 1.0)
+            if scored := with_rewards(group):
+                points[number][rate] += [episode.verdict.correct for episode in scored]
+                rates[number] = min(max(fitted_rate(points[number], target), 0.0), 1.0)
             episodes += group
     kept |= {f"hint/{prompt.index}": rate for prompt, rate in zip(prompts, rates, strict=True)}
     actor.notes.line["hints/rate"] = sum(used) / len(used)

@@ -8,7 +8,7 @@ import jax
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, first_tries, sample
-from jaxrl.rollouts.groups import failed, flat
+from jaxrl.rollouts.groups import failed, flat, mean_reward, with_rewards
 from jaxrl.rollouts.worked import worked_solution
 
 
@@ -23,8 +23,10 @@ def greedy_baseline(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> 
     """ReMax: each episode is told the reward of its prompt's greedy one, as the extra "greedy"."""
     tries, groups = first_tries(actor, prompts, key), actor.attempts(prompts, key)
     for tried, group in zip(tries, groups, strict=True):
+        # If the greedy one was not scored, the group is its own baseline.
+        baseline = mean_reward(with_rewards([tried]) or group)
         for episode in group:
-            episode.note(greedy=tried.verdict.reward or 0.0)
+            episode.note(greedy=baseline)
     return tries + flat(groups)
 
 

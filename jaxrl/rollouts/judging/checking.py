@@ -103,6 +103,7 @@ def supported(answer: float, again: float) -> float:
     return math.prod(1.0 if score > 0.5 else max(score, 0.0) for score in (answer, again))
 
 
+@piece(tools=True)
 def rechecked(
     actor: Actor,
     prompts: Sequence[Prompt],

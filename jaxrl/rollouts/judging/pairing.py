@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.episode import Episode, Prompt
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor
-from jaxrl.rollouts.groups import flat, spent, with_rewards
+from jaxrl.rollouts.groups import flat, rewards_of, spent, with_rewards
 from jaxrl.rollouts.worked import rated
 
 
@@ -43,7 +43,7 @@ def traced_back(
     actor: Actor, episodes: Sequence[Episode], key: jax.Array, template: str, depth: int, tries: int
 ) -> tuple[list[float], list[Episode]]:
     """Each score, or the mean of its revisions' if it is below 0.2, and those revisions."""
-    scores = [episode.verdict.reward or 0.0 for episode in episodes]
+    scores = rewards_of(episodes).tolist()
     if not (weak := [n for n, score in enumerate(scores) if depth and score < 0.2]):
         return scores, []
     asked = [actor.filled(episodes[n].prompt, template, attempt=episodes[n].text) for n in weak]

@@ -49,11 +49,15 @@ def rollouts(
     drawn = iter(grower.endings([node for node in nodes if node.finish is None], max(count, 1)))
     families = [next(drawn) if node.finish is None else [node] for node in nodes]
     leaves = list(itertools.chain(*families))
-    if not model:
-        grower.grade(leaves)
-    rewards = [leaf.verdict and leaf.verdict.reward or 0.0 for leaf in leaves]
-    found = iter(scored(grower, leaves, model=model) if model else rewards)
-    return [float(np.mean([next(found) for _ in family])) for family in families]
+    if model:
+        found = iter(scored(grower, leaves, model=model))
+        return [float(np.mean([next(found) for _ in family])) for family in families]
+    grower.grade(leaves)
+    verdicts = [[leaf.verdict for leaf in family if leaf.verdict] for family in families]
+    rewards = [[v.reward for v in own if v.reward is not None] for own in verdicts]
+    # A node none of whose endings was scored is worth what the others are.
+    usual = list(itertools.chain(*rewards)) or [0.0]
+    return [float(np.mean(own or usual)) for own in rewards]
 
 
 @pieces.piece(asks=("model", "outcome"))

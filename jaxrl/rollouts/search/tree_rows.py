@@ -12,12 +12,14 @@ from jaxrl.episode import Episode, Prompt, Role, Source, Span, Verdict
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.pieces import piece
 from jaxrl.rollouts.episodes import Actor, sample
-from jaxrl.rollouts.groups import numbered
+from jaxrl.rollouts.groups import failed, numbered
 from jaxrl.rollouts.search.growers import searched
 from jaxrl.rollouts.worked import rated
 from jaxrl.trees import Node, Tree
 
 _MOST_CACHED = 4096
+# DeepSearch's authors cut the limit on tokens into this many steps.
+_DEPTH = 64
 
 
 def grown(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Tree]:
@@ -151,7 +153,7 @@ def deep_score(node: Node) -> float:
 
 def _with_cached(actor: Actor, group: list[Episode], ids: list[int]) -> list[Episode]:
     """If all are wrong, a solution that a search found takes the place of one."""
-    if not any(episode.verdict.correct for episode in group):
+    if failed([group]):
         text = actor.sampler.tokenizer.decode_piece(ids)
         found = Episode(group[0].prompt, 0, [Span(Source.TEACHER, ids, text=text)], text)
         found.settle(Verdict(1.0, True))
@@ -162,7 +164,7 @@ def _with_cached(actor: Actor, group: list[Episode], ids: list[int]) -> list[Epi
     return group
 
 
-@piece(writes=("node_value",), min_group=2)
+@piece(writes=("node_value",), min_group=2, sizes_steps=True)
 def deep_search(
     actor: Actor, prompts: Sequence[Prompt], key: jax.Array, *, rare: float = 0.25
 ) -> list[Episode]:
@@ -174,6 +176,8 @@ def deep_search(
     names = {prompt.index: str(actor.problems.in_data(prompt)) for prompt in prompts}
     known, others = ([p for p in prompts if (names[p.index] in cache) == side] for side in (1, 0))
     search = dataclasses.replace(actor.search, leaves=actor.search.leaves or actor.group)
+    if not (search.separator or search.step_tokens):
+        search = dataclasses.replace(search, step_tokens=max(actor.budget // _DEPTH, 1))
     trees = grown(dataclasses.replace(actor, search=search), others, key)
     actor.grade(plain := sample(actor, known, key))
     groups = [
