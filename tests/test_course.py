@@ -90,9 +90,8 @@ def test_a_subset_is_all_that_a_curriculum_sees_and_its_survey_counts(tmp_path):
 
 
 def test_a_subset_that_leaves_nothing_is_skipped_with_a_warning(capsys):
-    config = tiny_config(
-        steps=1, subset__none=dict(name="where", values="absent"), log__progress=True
-    )
+    nothing = dict(name=lambda survey, prompts: [False] * len(prompts))
+    config = tiny_config(steps=1, subset__none=nothing, log__progress=True)
     start, step = jaxrl.train(config).metrics
     assert start["subset/skipped"] == 1 and step["curriculum/prob/long"] == pytest.approx(0.6)
     assert "subset.none would leave rl no problem" in capsys.readouterr().err

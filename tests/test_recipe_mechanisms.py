@@ -1,5 +1,6 @@
 """On a plain file, a recipe that is accepted does something that GRPO does not."""
 
+import functools
 import json
 import zlib
 
@@ -17,11 +18,12 @@ _SIZES = {
     "model.dtype": "float32",
     "reward": f"{__file__}:now_and_then",
     "steps": 6,
-    "rollout.max_new_tokens": 8,
     "optimizer.learning_rate": 1e-2,
     "eval.every": 0,
     "log.progress": False,
 }
+# These bring their own reward, which a random model earns only with one token, now and then.
+_SHORT = ("bigcharts_r1",)
 
 
 def now_and_then(completion, prompt):
@@ -29,8 +31,10 @@ def now_and_then(completion, prompt):
     return zlib.crc32(ascii((prompt, completion)).encode()) % 8 < zlib.crc32(prompt.encode()) % 8
 
 
-def trained(path, name):
-    return jaxrl.train(on_file(path, name, _SIZES, model__builtin__layers=2)).metrics
+@functools.cache
+def trained(path, name, tokens):
+    sizes = _SIZES | {"rollout.max_new_tokens": tokens}
+    return jaxrl.train(on_file(path, name, sizes, model__builtin__layers=2)).metrics
 
 
 def gradient_norms(lines):
@@ -42,15 +46,10 @@ def sums(tmp_path_factory):
     return write_sums(tmp_path_factory.mktemp("data"))
 
 
-@pytest.fixture(scope="module")
-def baseline(sums):
-    return trained(sums, "grpo")
-
-
 @pytest.mark.parametrize("name", [name for name in RECIPES if name not in {*LACKS, "grpo"}])
-def test_an_accepted_recipe_differs_from_grpo(name, sums, baseline):
+def test_an_accepted_recipe_differs_from_grpo(name, sums):
     """Other prompts give other gradients too, so the norms tell of both."""
-    lines = trained(sums, name)
+    baseline, lines = (trained(sums, own, 1 if name in _SHORT else 8) for own in ("grpo", name))
     if RECIPES[name].evaluates:
         assert {*lines[0], *lines[-1]} - {*baseline[0], *baseline[-1]}
         return

@@ -127,6 +127,7 @@ def test_a_users_own_config_of_pieces_is_checked_too(sums, model):
     assert "in advantage needs its weights." in said(on_file(sums, "", advantage=weighted))
     assert not said(on_file(sums, "", advantage=dict(name=weighted, by="answer")))
     assert "ignore the answers" in said(on_file(sums, "", environment="wordle"))
+    assert "needs appeals" in said(on_file(sums, "noisy_verifier", reward="math"))
     assert "trees that branch" in said(on_file(sums, "deepsearch", search__step_tokens=256))
 
 
@@ -210,6 +211,14 @@ def test_every_subproblem_takes_credit_however_many_there_are():
     found = jax.jit(by_turn)(batch := collate(rows, budget=16))
     assert_allclose(found[batch.turn == 12], [-(0.5**0.5), 0.5**0.5], atol=1e-4)
     assert not found[batch.turn < 12].any()
+
+
+@pytest.mark.parametrize(
+    ("text", "reward"),
+    [("It comes to $1,200 in all.", 1), ("So 1500.", 0.8), ("$1,200", 1), ("Add 1200 and", 0)],
+)
+def test_a_near_number_is_read_from_a_finished_sentence(text, reward):
+    assert graded.relative_error(text, "1200")["reward"] == pytest.approx(reward)
 
 
 def test_an_unscored_attempt_widens_no_spread():

@@ -12,6 +12,7 @@ import jaxrl
 from jaxrl.pieces import load_module
 from jaxrl.recipes import RECIPES
 from jaxrl.recipes.catalogue import CATALOGUE
+from jaxrl.training.config_needs import require_settings
 from jaxrl.training.needs import models_used
 from jaxrl.training.schema import flatten, plain, resolve, storable
 
@@ -143,7 +144,7 @@ def test_a_pair_of_recipes_trains_for_two_steps(seed):
     while True:
         pair = rng.sample(names, 2)
         with contextlib.suppress(jaxrl.JaxrlError):
-            models_used(config := resolve(tiny_config(pair, **settings)))
+            require_settings(config := resolve(tiny_config(pair, **settings)))
             break
     print(pair)
     last = jaxrl.train(config).metrics[-1]

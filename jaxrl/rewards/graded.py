@@ -18,6 +18,8 @@ from jaxrl.tasks.targets import walked
 _TIME = re.compile(r"\d+(?::\d\d){0,2}(?:\.\d+)?")
 _BETWEEN = re.compile(r"\s*(?:s|secs?|seconds?)?\s*(?:[-,~\u2013\u2014]|to|and|until)\s*", re.I)
 _DENIAL = re.compile(r"\b(?:not|never)\b|n't", re.I)
+# The last number of a finished sentence, as in "It comes to $1,200 in all."
+_CLOSING = re.compile(r"(-?\d[\d,]*(?:\.\d+)?%?)[^\d\n]{0,40}[.!]$")
 _MONTH = re.compile(r"(\d{1,4})-(0?[1-9]|1[0-2])")
 _OUTPUT = re.compile(r'"output"\s*:\s*("(?:[^"\\]|\\.)*")')
 
@@ -147,6 +149,7 @@ def tightening_iou(completion: str, answer: Any, progress: float = 1.0) -> dict[
 
 
 def _amount(text: str) -> float | None:
+    text = re.sub(r"^[$€£]|(?<=\d),(?=\d{3}(?!\d))", "", text)
     try:
         value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
@@ -158,6 +161,8 @@ def relative_error(completion: str, answer: Any) -> dict[str, float]:
     """BigCharts: 1 / (1 + the relative error). Answering 0 earns a half, so watch the accuracy."""
     texts = given_answer(completion).lower(), str(answer).strip().lower()
     given, true = map(_amount, texts)
+    if given is None and (closing := _CLOSING.search(texts[0][-200:])):
+        given = _amount(closing[1])
     if given is None or true is None:
         return {"reward": texts[0] == texts[1]}
     return {"reward": 1 / (1 + abs((given - true) / true)) if true else given == 0}

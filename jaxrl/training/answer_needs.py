@@ -86,7 +86,7 @@ ANSWER_NEEDS: Mapping[str, DataNeed] = {
     "program_score": _answers("that are lists of numbers", _are_numbers),
     "interval_iou": _answers("that are intervals, such as 2-6", graded.interval_in),
     "month_distance": _answers("that are months, such as 2024-07", _like(r"\d{1,4}-\d\d?")),
-    "relative_error": _answers("that are numbers", _like(r"[-+]?[\d.]+([eE][-+]?\d+)?%?")),
+    "relative_error": _answers("that are numbers", _like(r"[$€£]?[-+]?[\d.,]+([eE][-+]?\d+)?%?")),
     "tightening_iou": _answers("that are boxes", _like(rf"([^\d-]*{_NUMBER}(?![\d.])){{4}}\D*")),
     "maze_path": _answers(
         "that are moves, such as RRU", _like(r"([UDLR\s,]|(?i:up|down|left|right))+")

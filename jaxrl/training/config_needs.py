@@ -62,6 +62,17 @@ def _reviewer(settings: Settings, config: ConfigDict) -> str:
     )
 
 
+def _appeals(settings: Settings, config: ConfigDict) -> str:
+    """A flag that names another reward replaces `appealed`, and not the verifier within it."""
+    rewards = {used.name for used in used_by(config) if used.key.startswith("reward")}
+    if "appealed" in rewards or settings["decay"] == 1 or settings["false_rejects"]:
+        return ""
+    return (
+        "appeals, or a known rate in advantage.false_rejects. Keep the reward `appealed`, and name "
+        "yours within it with --config.reward.verifier."
+    )
+
+
 def _critic(settings: Settings, config: ConfigDict) -> str:
     if settings["critic"] != "auto" or "teacher" in config.models:
         return ""
@@ -104,6 +115,7 @@ _NEEDS: Mapping[str, Mapping[str, ConfigNeed]] = {
             "wanted", "unwanted", need="two descriptions. Set its `wanted` and its `unwanted`."
         ),
     },
+    "advantage": {"noise_corrected": _appeals},
     "rollout.method": dict.fromkeys(("reflections", "second_attempts", "advised_retries"), _critic),
     "subset": {
         "good_habits": _given(
