@@ -13,17 +13,19 @@ from jaxrl.recipes import RECIPES
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
+# With these as tokens, a random model marks answers, gives verdicts and writes scores.
+_MARKS = [f"\\boxed{{{n}}}" for n in "123"] + [f"<score>{n}</score>" for n in "13"]
+_WORDS = [mark + " " * n for mark in (*_MARKS, " True", " False") for n in range(1, 6)]
 _SIZES = {
-    "model.builtin": dict(layers=2, width=16, heads=2),
+    "model.builtin": dict(layers=2, width=16, heads=2, words=_WORDS),
     "model.dtype": "float32",
     "reward": f"{__file__}:now_and_then",
-    "steps": 6,
+    "steps": 10,
+    "rollout.max_new_tokens": 8,
     "optimizer.learning_rate": 1e-2,
     "eval.every": 0,
     "log.progress": False,
 }
-# These bring their own reward, which a random model earns only with one token, now and then.
-_SHORT = ("bigcharts_r1",)
 
 
 def now_and_then(completion, prompt):
@@ -32,9 +34,10 @@ def now_and_then(completion, prompt):
 
 
 @functools.cache
-def trained(path, name, tokens):
-    sizes = _SIZES | {"rollout.max_new_tokens": tokens}
-    return jaxrl.train(on_file(path, name, sizes, model__builtin__layers=2)).metrics
+def trained(path, name):
+    # No random model's learning curve reaches LIMR's bar, and a run then warns and keeps all.
+    flags = dict(subset__limr__threshold=0.0) if name == "limr" else {}
+    return jaxrl.train(on_file(path, name, _SIZES, model__builtin__layers=2, **flags)).metrics
 
 
 def gradient_norms(lines):
@@ -49,7 +52,7 @@ def sums(tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name in RECIPES if name not in {*LACKS, "grpo"}])
 def test_an_accepted_recipe_differs_from_grpo(name, sums):
     """Other prompts give other gradients too, so the norms tell of both."""
-    baseline, lines = (trained(sums, own, 1 if name in _SHORT else 8) for own in ("grpo", name))
+    baseline, lines = (trained(sums, own) for own in ("grpo", name))
     if RECIPES[name].evaluates:
         assert {*lines[0], *lines[-1]} - {*baseline[0], *baseline[-1]}
         return

@@ -163,6 +163,11 @@ def test_a_bandit_on_one_source_says_what_its_arms_are(sums, model):
     assert len(notes) == 1 and "bands of problems, by the length of the prompt" in notes[0]
 
 
+def test_a_phase_that_gets_no_step_is_named(sums, model):
+    assert not refusal(on_file(sums, "bupo", steps=6), model, (notes := []).append)
+    assert notes == ["Warning: the phase lower gets no step. Raise `steps`."]
+
+
 def test_bands_rise_in_difficulty_and_part_no_equals():
     rng = random.Random(0)
     for _ in range(200):

@@ -17,8 +17,8 @@ def stages_within(config: ConfigDict, context: int) -> list[ConfigDict]:
         if not (earlier and Needs.of(stage).offline):
             key = f"stages[{index}]." * earlier + "rollout.max_new_tokens"
             raise JaxrlError(
-                f"{key} is {limit}, which leaves no room for a prompt in the model's context of "
-                f"{context} tokens. Lower it with --config.{key}=N."
+                f"{key} is {limit}, which is too long to leave room for a prompt in the model's "
+                f"context of {context} tokens. Lower it with --config.{key}=N."
             )
         stage.rollout.max_new_tokens = context * 3 // 4
     return stages

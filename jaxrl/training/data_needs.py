@@ -18,6 +18,7 @@ from jaxrl.tasks.exercises import exercise_from
 from jaxrl.tools.syntax import parses, tree_of
 from jaxrl.training.answer_needs import ANSWER_NEEDS, are_tests
 from jaxrl.training.checks import missing_column
+from jaxrl.training.schema import stage_configs
 from jaxrl.training.supply import DataNeed, Settings, Supply, Used, used_by
 
 _SOLUTIONS = (
@@ -46,6 +47,9 @@ def require_data(
             for need in filter(None, (pieces.traits(used.piece).check, used.listed(_NEEDS))):
                 used.refuse(need(used.settings, supply))
             notes.append(_stand_in(used, supply))
+    idle = (stage.name for stage in stage_configs(config)[len(config.stages) :] if not stage.steps)
+    if config.steps:
+        notes += (f"Warning: the phase {name} gets no step. Raise `steps`." for name in idle)
     for message in dict.fromkeys(filter(None, notes)):
         note(message)
 
