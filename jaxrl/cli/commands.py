@@ -21,7 +21,7 @@ from jaxrl.evaluation.figures import plot_search, search_curves
 from jaxrl.evaluation.made import export_problems
 from jaxrl.evaluation.report import write_report
 from jaxrl.inference import load_model
-from jaxrl.recipes import RECIPES
+from jaxrl.recipes import RECIPES, read_recipes
 from jaxrl.runtime import cluster, hosts
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder, to_json
@@ -67,6 +67,9 @@ def train(flags: argparse.Namespace) -> None:
     cluster.start(flags.coordinator, flags.hosts, flags.host, flags.wait)
     if hosts.several() and not flags.workdir:
         raise JaxrlError("Several hosts need a --workdir, in a gs:// bucket or on a shared disk.")
+    for entry in read_recipes(flags.recipe)[0]:
+        if entry.evaluates and hosts.leads():
+            say(f"The recipe {entry.name} only evaluates. It adds nothing to training.")
     run = api.train(config, flags.workdir or _new_workdir(), accept_changes=flags.accept_changes)
     if not hosts.leads():
         return

@@ -193,9 +193,7 @@ def _has_its_sign(solution: str, behaviour: str) -> bool:
 
 
 @pieces.piece(needs=("solution",))
-def good_habits(
-    survey: Survey, prompts: Sequence[Prompt], *, judge: Any = "scripted"
-) -> np.ndarray:
+def good_habits(survey: Survey, prompts: Sequence[Prompt], *, judge: Any = "") -> np.ndarray:
     """Behavior Priming: those whose solution, right or wrong, shows all of four behaviours.
 
     The judge is `function(solution, behaviour) -> bool`.

@@ -36,12 +36,14 @@ from jaxrl.training import grading, problems
 from jaxrl.training.casting import casting
 from jaxrl.training.checks import require_columns
 from jaxrl.training.companions import check_companions, on_rig
+from jaxrl.training.contexts import stages_within
+from jaxrl.training.data_needs import require_data
 from jaxrl.training.learner import placed
 from jaxrl.training.memory import require_room
 from jaxrl.training.needs import pieces_of
 from jaxrl.training.prompts import make_prompts, printable_prompt
 from jaxrl.training.rig import Rig
-from jaxrl.training.schema import plain, stage_configs
+from jaxrl.training.schema import plain
 from jaxrl.training.stage import Stage
 from jaxrl.training.state import TrainState
 from jaxrl.training.tool_setup import make_partners, verified_traces
@@ -84,6 +86,8 @@ class Experiment:
         self.models = on_rig(models, rig)
         self.grader = grading.make_panel(config, model.tokenizer, {**self.models, **advisers})
         task = problems.load_task(config, self.note, stored)
+        if not stored:
+            require_data(config, task, model.tokenizer, self.note)
         share = config.rollout.prompts / max(len(task.train), 1)
         self.grader = dataclasses.replace(self.grader, epoch_share=share)
         self.tools = make_partners(config, model.tokenizer, task.train[0], self.grader.models)
@@ -91,7 +95,8 @@ class Experiment:
             "data.path": problems.fingerprint(task.train),
             "data.eval_path": problems.fingerprint(task.heldout),
         }
-        configs, self.probes = stage_configs(config), make_probes(config)
+        configs = stages_within(config, model.architecture.max_positions)
+        self.probes = make_probes(config)
         sharing = [stage for stage in configs if not stage.data] + [config]
         longest = max(stage.rollout.max_new_tokens for stage in sharing)
         self.train, self.heldout = (

@@ -26,6 +26,7 @@ from jaxrl.runtime.run_folder import RunFolder
 from jaxrl.runtime.stored_configs import as_begun
 from jaxrl.sampling.remote import sampling_hosts
 from jaxrl.training.companions import open_advisers, open_companions, open_model
+from jaxrl.training.config_needs import require_settings
 from jaxrl.training.experiment import Experiment
 from jaxrl.training.journal import refuse_changes
 from jaxrl.training.loop import run_loop
@@ -94,6 +95,7 @@ def execute(
                 described = folder.local_model()
                 model, lora = ModelFolder(described), saved_lora(described)
             else:
+                require_settings(config)
                 model, lora = open_model(config, Path(scratch)), lora_of(config)
             train = functools.partial(execute, accept_changes=accept_changes)
             models = open_companions(config, home := folder.path if folder else None, train)
