@@ -10,7 +10,6 @@ from jaxrl.training.defaults import supervised_settings
 _PARAPHRASED: dict[str, Any] = dict(
     needs=("a paraphrases column",), demo_settings=demos.on_task("digit_paraphrases", 36)
 )
-_AS_TEXT = "Answers are compared as text, so 0.5 is not 1/2."
 _READER = demos.FREE_WORDS | {
     "models.scorer": demos.helper(
         150, supervised_settings() | {"task": dict(name="free_words", reader=True)}
@@ -22,14 +21,14 @@ _READER = demos.FREE_WORDS | {
     "TTRL: Test-Time Reinforcement Learning",
     demo_settings=demos.WARM,
     status="shown",
-    departs="It trains on every vote. " + _AS_TEXT,
+    departs="It trains on every vote.",
 )
 def majority_vote(config: Mapping[str, Any]) -> Settings:
     """The commonest answer of a group is its label."""
     return unpaid(config) | {"rewards.vote": dict(name="majority_vote")}
 
 
-@paper(84, **_PARAPHRASED, departs="The paraphrase comes from the data. " + _AS_TEXT)
+@paper(84, **_PARAPHRASED, departs="The paraphrase comes from the data.")
 def co_reward(config: Mapping[str, Any]) -> Settings:
     """A question and its paraphrase each vote on the label for the other's completions."""
     return unpaid(config) | {
@@ -43,7 +42,7 @@ def co_reward(config: Mapping[str, Any]) -> Settings:
     status="text only",
     demo_settings=demos.WARM,
     departs="It trains on every vote. The entropy is the same for a whole group, so GRPO removes "
-    "it. " + _AS_TEXT,
+    "it.",
 )
 def ttrv(config: Mapping[str, Any]) -> Settings:
     """Each answer earns its share of the group, less the entropy of the answers."""

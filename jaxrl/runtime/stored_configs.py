@@ -17,11 +17,12 @@ def upgraded(stored: Config) -> Config:
     for stage in (config, *config.get("stages", ())):
         stage["learner"]["per_layer"] = False
     config["data"].setdefault("ignore_columns", ["*"])
+    for stage in _bandit_holders(config):
+        stage["curriculum"] = _spec(stage["curriculum"]) | {"bands": 1}
     for reward in _readers(config):
         reward["lists"] = "any"
     for holder in _optimizer_holders(config):
-        given = holder["optimizer"]
-        given = given if isinstance(given, dict) else {"name": given}
+        given = _spec(holder["optimizer"])
         if given.get("name") in _WEIGHT_DECAYS:
             holder["optimizer"] = {"weight_decay": _WEIGHT_DECAYS[given["name"]]} | given
     return config
@@ -41,17 +42,35 @@ def as_begun(given: Config, stored: Config) -> Config:
         config["data"]["ignore_columns"] = stored["data"]["ignore_columns"]
     if "{prompt}" in config["tools"]["instruction"]:
         config["tools"]["instruction"] = stored["tools"]["instruction"]
+    for ours, theirs in zip(_bandit_holders(config), _bandit_holders(stored), strict=False):
+        ours["curriculum"] = _spec(ours["curriculum"]) | {
+            "bands": theirs["curriculum"].get("bands", 1)
+        }
     for reward, known in zip(_readers(config), _readers(stored), strict=False):
         reward.setdefault("lists", known.get("lists"))
     for stage in (config, *config["stages"]):
         stage["learner"]["per_layer"] = False
     for ours, theirs in zip(_optimizer_holders(config), _optimizer_holders(stored), strict=False):
-        new, old = ours["optimizer"], theirs["optimizer"]
-        new = new if isinstance(new, dict) else {"name": new}
+        new, old = _spec(ours["optimizer"]), _spec(theirs["optimizer"])
         usual = _WEIGHT_DECAYS.get(str(new.get("name")))
-        if usual and isinstance(old, dict) and old.get("weight_decay") == usual:
+        if usual and old.get("weight_decay") == usual:
             ours["optimizer"] = new | {"weight_decay": new.get("weight_decay") or usual}
     return config
+
+
+def _spec(piece: Any) -> Config:
+    return piece if isinstance(piece, dict) else {"name": piece}
+
+
+def _stages(config: Config) -> list[Config]:
+    return [config, *config.get("stages", ()), *config.get("phases", ())]
+
+
+def _bandit_holders(config: Config) -> Iterator[Config]:
+    """The stages whose curriculum had one arm on one source."""
+    for stage in _stages(config):
+        if _spec(stage.get("curriculum")).get("name") in ("dump", "sec", "low_score"):
+            yield stage
 
 
 def _readers(config: Config) -> Iterator[Config]:
@@ -62,5 +81,5 @@ def _readers(config: Config) -> Iterator[Config]:
 
 
 def _optimizer_holders(config: Config) -> Iterator[Config]:
-    for stage in (config, *config.get("stages", ()), *config.get("phases", ())):
+    for stage in _stages(config):
         yield from (part for part in (stage, stage.get("critic", {})) if "optimizer" in part)

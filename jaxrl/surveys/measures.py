@@ -129,8 +129,7 @@ def solution_advantage(survey: Survey, prompts: Sequence[Prompt], *, tries: int)
     shown = [taught(actor, p, worked_solution(p.problem), n) for n, p in enumerate(prompts)]
     actor.grade([episode for episode in shown if "reward" not in episode.prompt.problem.columns])
     earned = [float(e.prompt.problem.columns.get("reward", e.verdict.reward) or 0) for e in shown]
-    own = ([e.verdict.reward or 0.0 for e in group] for group in survey.attempts(prompts, tries))
-    if not (found := np.maximum(np.array(earned) - np.mean(list(own), axis=-1), 0)).any():
+    if not (found := np.maximum(np.array(earned) - survey.mean_rewards(prompts, tries), 0)).any():
         raise JaxrlError(
             "No solution earns more than the policy's own tries, so there is nothing to learn "
             "from. Check the reward, or give better solutions."

@@ -91,8 +91,7 @@ def reward_band(
     tries: int = 4,
 ) -> np.ndarray:
     """Rubicon: those between two quantiles of the mean reward."""
-    earned = ([e.verdict.reward or 0.0 for e in group] for group in survey.attempts(prompts, tries))
-    return _band(np.array(list(map(np.mean, earned))), low, high)
+    return _band(survey.mean_rewards(prompts, tries), low, high)
 
 
 def _top(scores: np.ndarray, count: int) -> np.ndarray:

@@ -85,6 +85,13 @@ class Survey:
         """Without the episodes on which the reward abstained, and any group that this empties."""
         return [group for group in scored_only(self.attempts(prompts, count)) if group]
 
+    def mean_rewards(self, prompts: Sequence[Prompt], count: int) -> np.ndarray:
+        """Over the attempts that were scored. A problem with none gets the others' mean."""
+        groups = scored_only(self.attempts(prompts, count))
+        means = np.array([np.mean([e.verdict.reward or 0.0 for e in g] or np.nan) for g in groups])
+        known = means[~np.isnan(means)]
+        return np.nan_to_num(means, nan=known.mean() if known.size else 0.0)
+
     def pass_rates(
         self, prompts: Sequence[Prompt], count: int = 0, greedy: bool = False
     ) -> np.ndarray:

@@ -82,13 +82,11 @@ def execute(
             stored = hosts.on_leader(mesh, lambda: _claim(stack, folder))
             config = resolve(as_begun(plain(config), stored))
             resumed = hosts.on_leader(mesh, lambda: _resumable(folder, config))
-            known = hosts.on_leader(mesh, folder.fingerprints) if stored else {}
+            known = hosts.on_leader(mesh, folder.fingerprints) if resumed else {}
             cluster.require_shared(mesh, folder.path)
         keep_compilations(folder.path if folder else None)
         if not stack.enter_context(sampling_hosts(config.sampler.devices)):
             return Run(config, [], None, None, folder.path if folder else None)  # type: ignore[arg-type]
-        if not resumed:
-            _require_optimizers(config)
         with tempfile.TemporaryDirectory() as scratch, activity.doing("preparing the run"):
             # A checkpointed run needs nothing more from where its model came from.
             if folder and resumed:
@@ -96,6 +94,7 @@ def execute(
                 model, lora = ModelFolder(described), saved_lora(described)
             else:
                 require_settings(config)
+                _require_optimizers(config)
                 model, lora = open_model(config, Path(scratch)), lora_of(config)
             train = functools.partial(execute, accept_changes=accept_changes)
             models = open_companions(config, home := folder.path if folder else None, train)

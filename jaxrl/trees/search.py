@@ -95,14 +95,15 @@ class Search:
         """The verifier's reward for a leaf that may have one, and otherwise the value's number."""
         if leaves := [node for node in nodes if grower.verified and node.finish is not None]:
             grower.grade(leaves)
-        others = [node for node in nodes if node.verdict is None]
+        others = [node for node in nodes if node.verdict is None or node.verdict.reward is None]
         found = [float(x) for x in self.value(grower, others)] if others else []
         if len(found) != len(others) or not all(map(math.isfinite, found)):
             raise JaxrlError("search.value must return one finite number for each node.")
         for node, estimate in zip(others, found, strict=True):
             node.estimate = estimate
         for node in nodes:
-            node.estimate = (node.verdict.reward or 0.0) if node.verdict else node.estimate
+            if node.verdict and node.verdict.reward is not None:
+                node.estimate = node.verdict.reward
 
     def _next(self, tree: Tree) -> Sequence[Node]:
         leaves = tree.leaves
