@@ -126,6 +126,7 @@ def test_files_and_models_that_a_config_names_are_fingerprinted(tmp_path):
     assert differing == [["models.teacher.path"], ["environment.corpus"]]
 
 
+@pytest.mark.slow
 def test_an_edited_reward_resumes_only_if_told_to(tmp_path, capsys):
     (code := tmp_path / "reward.py").write_text(REWARD)
     words = ["train", f"--workdir={tmp_path / 'run'}", f"--config.reward={code}:score"]
@@ -166,6 +167,7 @@ def test_another_tools_folder_is_left_alone(marker, tmp_path):
     assert main(["export", f"--workdir={tmp_path}", f"--output={tmp_path / 'model'}"]) == 2
 
 
+@pytest.mark.slow
 def test_lost_logs_do_not_stop_a_run_and_lost_checkpoints_wipe_no_logs(tmp_path, capsys):
     budget = dict(budget__tokens=400, checkpoint__keep=5)
     whole = jaxrl.train(tiny_config(**budget), tmp_path).metrics

@@ -477,7 +477,7 @@ def test_an_oracle_leaves_at_least_one_field(monkeypatch):
     monkeypatch.setattr(posed, "sample", lambda actor, asked, key: asked)
     actor, (episode,) = Scripted(), group_of([""], fields=list("abcd"))
     actor.sampler = types.SimpleNamespace(
-        tokenizer=types.SimpleNamespace(encode=lambda *_, **__: [])
+        tokenizer=types.SimpleNamespace(encode_written=lambda text: [])
     )
     begun = posed.partly_done(actor, [episode.prompt] * 4000, KEY, 10)
     left = np.array([4 - sum(span.text.count(",") for span in p.opening) for p in begun])

@@ -82,6 +82,7 @@ def scheduled(monkeypatch):
     return schedulers
 
 
+@pytest.mark.slow
 def test_the_cache_stops_at_what_its_slots_can_fill(model, monkeypatch):
     """Rows of three pages, where doubling alone would make room for four."""
     schedulers = scheduled(monkeypatch)

@@ -179,7 +179,8 @@ def test_memory_limit():
 def test_no_children(pool):
     assert_refused("import os, time\nif os.fork() == 0: time.sleep(600)")
     assert_refused(f"import subprocess, sys; subprocess.Popen([sys.executable, '-c', {SLEEP!r}])")
-    assert [children(worker.process.pid) for worker in pool.workers] == [[]]
+    # A program that imports subprocess has a worker of its own.
+    assert [children(worker.process.pid) for worker in pool.workers] == [[], []]
 
 
 def test_thread_limit():

@@ -155,8 +155,10 @@ def test_a_teacher_model_writes_solutions_and_critiques(models, monkeypatch):
     assert solutions_of(actor, prompts) == [[teacher.generate("abc", max_new_tokens=6)], []]
     attempt = dataclasses.replace(episode(problem=jaxrl.Problem("2+2", "4")), text="{5}")
     asked = "2+2\n\nAn attempt at this follows. It is wrong, and the answer is 4.\n{5}\n\nWhy?"
+    # A critique has a limit of its own, which is longer than the policy's.
+    monkeypatch.setattr("jaxrl.advisers._LOADED_TOKENS", 9)
     assert critiques(actor, [attempt], "auto", None, "Why?") == [
-        teacher.generate(asked, max_new_tokens=6)
+        teacher.generate(asked, max_new_tokens=9)
     ]
 
 

@@ -130,7 +130,9 @@ def test_code_between_tags_is_run(text, reply, tokenizer):
     session = Completion([0], [0, 0], partner=toolkit(tokenizer, format="code"))
     assert say(session, tokenizer, text) == f"\n<interpreter>\n{reply}</interpreter>\n\n"
     if reply == "42":
-        assert session.calls == [Call(ok=True, position=len("Let me see."), lines=2)]
+        said = dict(name="python", arguments={"code": "x = 6\nprint(x * 7)"}, reply="42")
+        at = len("Let me see.")
+        assert session.calls == [Call(ok=True, position=at, lines=2, offset=at, **said)]
 
 
 def test_budgets_for_turns_and_time_end_an_episode(tokenizer):

@@ -1,6 +1,7 @@
 """Warns of a run that is not learning what its user hopes."""
 
 import collections
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -71,7 +72,7 @@ class Health:
     def conclude(self, metrics: Sequence[Line], best_kept: bool) -> None:
         steps = [line for line in metrics if "reward" in line][-_WINDOW:]
         for kind, warning in step_warnings(steps, self._advantages).items():
-            if self._said.get(kind) != steps[-1]["step"]:
+            if self._said.get(kind, -math.inf) < steps[0]["step"]:
                 self._note(f"Warning: {warning}")
         if warning := decline(metrics):
             self._note(
