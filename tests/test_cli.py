@@ -43,6 +43,7 @@ def test_train_evaluate_export(tmp_path, capsys):
     assert last_json(capsys, "evaluate", *other, *small)["eval/problems"] == 20
 
 
+@pytest.mark.slow
 def test_benchmark_samples_exactly_its_tokens(tmp_path, capsys):
     sizes = ["--config.task.tokens=12", "--config.rollout.max_new_tokens=5", "--config.steps=3"]
     result = last_json(
@@ -73,7 +74,9 @@ def test_flags_reach_pieces_stages_and_lists(capsys):
         *('--config.rollout.stop_strings=["\\n"]', "--config.loss.kl.weight=1"),
         '--config.advantage={"name": "rloo"}',
     )
-    assert config["curriculum"] == dict(name="dump", window=50, temperature=0.1, exploration=1.0)
+    assert config["curriculum"] == dict(
+        name="dump", window=50, temperature=0.1, exploration=1.0, bands=8
+    )
     assert (config["stages"][0]["steps"], config["data"]["system"]) == (7, "12")
     assert config["optimizer"] == dict(
         name="sgd", learning_rate=jaxrl.load_config("quickstart").optimizer.learning_rate

@@ -118,6 +118,7 @@ for path in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
 def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory(tmp_path):
     (tmp_path / "bomb.jsonl.gz").write_bytes(gzip.compress(b" " * 2**24) * 1000)
     (tmp_path / "row.jsonl").write_text('{"prompt": [' + "[]," * 2**25 + "[]]}")

@@ -36,6 +36,7 @@ def workdir(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_the_policy_runs_code_and_learns_only_from_its_own_tokens(workdir):
     steps = [line for line in read_lines(workdir / "metrics.jsonl") if "reward" in line]
     assert all(line["tools/call_ratio"] > 0.5 and "critic/loss" in line for line in steps)
@@ -62,6 +63,7 @@ def test_a_killed_run_with_tools_is_the_undisturbed_run(workdir, tmp_path):
     assert_same_run(tmp_path, workdir)
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_sandbox_is_counted_and_not_scored(workdir, monkeypatch):
     def broken(code, *arguments, **settings):
         if "2+2" in code:

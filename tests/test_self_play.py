@@ -101,6 +101,7 @@ def misbehaving(question):
     return _MISBEHAVING[next(_TURNS) % 6]
 
 
+@pytest.mark.slow
 def test_a_misbehaving_proposer_adds_nothing_and_the_solver_goes_on():
     config = tiny_config("self_play", steps=2, rollout__prompts=6, roles__proposer__model="bad")
     config["models"] = {"bad": f"{__file__}:misbehaving"}
@@ -222,6 +223,7 @@ def injector(program):
     ]
 
 
+@pytest.mark.slow
 def test_only_a_small_change_that_fails_real_tests_is_a_bug():
     config = tiny_config("ssr", steps=1, rollout__prompts=5, roles__proposer__model="injector")
     config["task"] = functools.partial(one_line_bugs, train=20, heldout=2)
