@@ -11,10 +11,16 @@ from signs import shows
 _TWICE = ["eval.every=0"]
 
 
+def ballot(sample):
+    """A reply's answer follows its last equals sign. One cut off in its working has none."""
+    text = sample["completion"].strip()
+    if sample["finish"] == "truncated" and not (text.isascii() and text.isalnum()):
+        return None
+    return text.split("=")[-1] or None
+
+
 def commonest(group):
-    return collections.Counter(filter(None, (s["completion"].strip() for s in group))).most_common(
-        1
-    )[0][0]
+    return collections.Counter(filter(None, map(ballot, group))).most_common(1)[0][0]
 
 
 def in_eights(logs, step=1):
@@ -46,20 +52,15 @@ def the_vote_is_the_label(logs):
     groups = in_eights(logs)
     for number, group in enumerate(groups):
         voters = groups[number ^ 1] if logs.name == "co_reward" else group
-        assert [s["reward"] for s in group] == [
-            s["completion"].strip() == commonest(voters) for s in group
-        ]
+        assert [s["reward"] for s in group] == [ballot(s) == commonest(voters) for s in group]
     assert (logs["reward/vote/label_accuracy"] > logs["accuracy"]).all()
 
 
 @shows("ttrv", steps=3)
 def rewards_follow_frequency(logs):
     for group in in_eights(logs):
-        texts = [sample["completion"].strip() for sample in group]
-        assert (
-            np.ptp([s["reward"] - texts.count(t) / 8 for s, t in zip(group, texts, strict=True)])
-            < 1e-6
-        )
+        votes = collections.Counter(filter(None, map(ballot, group)))
+        assert np.ptp([s["reward"] - votes[ballot(s)] / 8 for s in group]) < 1e-6
     assert (logs["reward/frequency/entropy"] > 0.1).all()
 
 
