@@ -48,7 +48,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["jaxrl", "jaxrl.*"]), "jaxrl.configs"],
     package_dir={"jaxrl": "jaxrl", "jaxrl.configs": "configs"},
-    package_data={"jaxrl": ["recipes/*.tsv", "evaluation/*.html"]},
+    package_data={"jaxrl": ["recipes/*.tsv", "recipes/*.json", "evaluation/*.html"]},
     install_requires=[
         "backports.zstd>=1; python_version < '3.14'",  # With which fsspec reads .zst files.
         "bm25s>=0.3",
