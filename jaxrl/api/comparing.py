@@ -15,7 +15,7 @@ from jaxrl.config.needs import is_offline
 from jaxrl.config.overrides import assign, assign_all
 from jaxrl.config.schema import flatten, plain, resolve, stage_configs
 from jaxrl.errors import JaxrlError, unknown
-from jaxrl.evaluation.comparison import BUDGETS, Arm, Comparison, folder_names
+from jaxrl.evaluation.comparison import ACCURACY, BUDGETS, Arm, Comparison, folder_names
 from jaxrl.evaluation.report import write_report
 from jaxrl.evaluation.run_arms import require_same_data, run_all
 from jaxrl.evaluation.summary import summarize_arms
@@ -33,6 +33,8 @@ def compare(
     seeds: int = 5,
     budget: str = "tokens",
     amount: float = 0,
+    metric: str = ACCURACY,
+    better: str | None = None,
     target: float | None = None,
     settings: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
@@ -51,7 +53,9 @@ def compare(
         seeds: How many seeds each arm is trained on.
         budget: What every arm gets the same amount of: "tokens", "steps" or "seconds".
         amount: The size of that budget. At 0, it is what the baseline spends in its `steps`.
-        target: The accuracy whose cost is reported. By default, the baseline's final one.
+        metric: What is judged and tuned for: any key of metrics.jsonl, such as "eval/length".
+        better: "higher" or "lower". By default, lower for a length, a loss or another cost.
+        target: The score whose cost is reported. By default, the baseline's final one.
         settings: Values for every arm, by dotted key, set after its recipes.
         sweep: Values to choose among, by dotted key, for each arm that has the key.
         trials: Above 0, tries only that many of the sweep's combinations, drawn at random.
@@ -93,8 +97,8 @@ def compare(
         [*others] if sweep else [],
         budget,
         amount if budget == "seconds" else int(amount),
-        target,
-    )
+        None,
+    ).judged_by(metric, better, target)
     _check_shard(shard)
     require_same_data(plan)
     return finish(plan.claim(), shard)

@@ -171,13 +171,16 @@ def compare(flags: argparse.Namespace) -> int:
         index, count = map(int, flags.shard.split("/"))
     except ValueError:
         raise JaxrlError(f"--shard is I/N, as in 0/2, not {flags.shard!r}.") from None
-    options = ("seeds", "budget", "amount", "target", "trials", "tuning_seeds")
+    options = ("seeds", "budget", "amount", "trials", "tuning_seeds")
+    judging = {name: getattr(flags, name) for name in ("metric", "better", "target")}
     given = {name: getattr(flags, name) for name in options if getattr(flags, name) is not None}
     if (
         not (flags.config or flags.recipe or flags.overrides or flags.sweep or given)
         and flags.workdir
     ):
-        rows = finish(Comparison.open(workdir := location(flags.workdir)), (index, count))
+        plan = Comparison.open(workdir := location(flags.workdir))
+        judged = plan.judged_by(**judging)
+        rows = finish(plan if judged == plan else judged.save(), (index, count))
     elif not flags.config:
         raise JaxrlError(
             "Give --config and a --recipe for each arm, or only the --workdir of a comparison. Try "
@@ -187,6 +190,7 @@ def compare(flags: argparse.Namespace) -> int:
         pairs = (word.partition("=") for word in flags.sweep)
         sweep = {key: [parsed(x) for x in values.split(",") if x] for key, _, values in pairs}
         workdir = flags.workdir or _new_workdir()
+        given |= {name: value for name, value in judging.items() if value is not None}
         given |= dict(settings=dict(flags.overrides), sweep=sweep, shard=(index, count))
         rows = api.compare(flags.config, flags.recipe, workdir, **given)
     if flags.json:

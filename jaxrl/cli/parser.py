@@ -59,10 +59,11 @@ examples:
         "Train several methods over seeds at an equal budget, and say which is better.",
         """\
 examples:
-  jaxrl compare --config=reversal --recipe=grpo --recipe=dump --recipe=dump,dapo --workdir=which
-  jaxrl compare --config=reversal --recipe=grpo --recipe=sec,curriculum.temperature=0.2 \\
+  jaxrl compare --config=needle --recipe=grpo --recipe=dump --recipe=dump,dapo --workdir=which
+  jaxrl compare --config=needle --recipe=grpo --recipe=sec,curriculum.temperature=0.2 \\
       --sweep=optimizer.learning_rate=1e-4,3e-4,1e-3 --workdir=tuned
-  jaxrl compare --workdir=which     # resume
+  jaxrl compare --workdir=which                        # resume
+  jaxrl compare --workdir=which --metric=eval/length   # judge the same runs by another metric
 
 The same command with more arms or seeds adds them. It exits with 1 if any run failed.""",
     ),
@@ -111,7 +112,9 @@ def _add_compare_flags(command: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, metavar="N", help="for each arm (default: 5)")
     add("--budget", metavar="KIND", help="what is equal: tokens (the default), steps or seconds")
     add("--amount", type=float, metavar="N", help="of it (default: what the baseline spends)")
-    add("--target", type=float, metavar="SHARE", help="an accuracy (default: the baseline's last)")
+    add("--metric", metavar="KEY", help="any logged one, to judge by (default: eval/accuracy)")
+    add("--better", metavar="WAY", help="higher or lower (default: lower for lengths and losses)")
+    add("--target", type=float, metavar="SCORE", help="to reach (default: the baseline's last)")
     add("--sweep", **many, metavar="KEY=A,B", help="values to tune each arm over, on other seeds")
     add("--trials", type=int, metavar="N", help="try only N of the sweep's combinations")
     add("--tuning-seeds", type=int, metavar="N", help="for each combination (default: 2)")

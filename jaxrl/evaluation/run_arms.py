@@ -16,7 +16,7 @@ from jaxrl.config.schema import flatten, plain, resolve, stage_configs, storable
 from jaxrl.data.in_memory import require_given
 from jaxrl.errors import JaxrlError
 from jaxrl.evaluation.comparison import Arm, Comparison, ComparisonRun
-from jaxrl.evaluation.summary import spent
+from jaxrl.evaluation.curves import spent
 from jaxrl.rollouts import ROLLOUTS
 from jaxrl.runtime import storage
 from jaxrl.runtime.monitors import say
@@ -78,7 +78,7 @@ def _run_seed(plan: Comparison, seed: int, entries: Sequence[Entry]) -> None:
     """Runs one seed of each entry. Without an amount, the first run to finish sets the budget."""
     amount = plan.amount
     for arm, settings, run in entries:
-        if not run.finished:
+        if not run.has_result:
             for value in flatten(arm.config).values():
                 require_given(value)
             tuning = "".join(f", {key}={value}" for key, value in settings.items())
@@ -90,7 +90,7 @@ def _run_seed(plan: Comparison, seed: int, entries: Sequence[Entry]) -> None:
                 say(f"{arm.recipe} failed on seed {seed}: {cause}")
                 run.close(cause)
                 continue
-        if not amount and plan.budget != "steps":
+        if not amount and plan.budget != "steps" and run.finished:
             amount = spent(run.read("metrics"), plan.budget)[-1]
 
 
@@ -116,8 +116,7 @@ def _train(plan: Comparison, config: Any, run: ComparisonRun) -> None:
         # The warm start's pieces are not this run's.
         data = {k: x for k, x in warm.fingerprints().items() if "data" in k.split(".")}
         run.describe(storable(config), data)
-    if execute(config, run.path).metrics[-1].get("eval/accuracy") is None:
-        raise JaxrlError("It has no held-out accuracy. Give it problems that its reward scores.")
+    execute(config, run.path)
     run.close()
 
 

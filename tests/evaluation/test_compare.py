@@ -100,7 +100,7 @@ def test_the_summary(tmp_path):
     assert [row["iqm"] for row in rows] == pytest.approx([0.3, 0.8, 0.3, None])
     assert [row["improvement"] for row in rows[1:3]] == pytest.approx([21 / 25, 0.5])
     assert [(row["to_target"], row["reached"]) for row in rows[:2]] == [(200, 3), (100, 5)]
-    assert "These seeds cannot tell level from base" in remarks(rows)[1]
+    assert "these seeds cannot tell level from base" in remarks(rows)[2]
     assert len(jaxrl.plot_comparison(tmp_path).axes) == 12
 
 
