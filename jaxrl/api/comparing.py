@@ -15,10 +15,14 @@ from jaxrl.config.needs import is_offline
 from jaxrl.config.overrides import assign, assign_all
 from jaxrl.config.schema import flatten, plain, resolve, stage_configs
 from jaxrl.errors import JaxrlError, unknown
-from jaxrl.evaluation.comparison import ACCURACY, BUDGETS, Arm, Comparison, folder_names
+from jaxrl.evaluation.comparison import ACCURACY, BUDGETS, PLAN_FILE, Arm, Comparison, folder_names
+from jaxrl.evaluation.metric_check import require_in_dry_runs, unsettled_arms
+from jaxrl.evaluation.places import choose_places
 from jaxrl.evaluation.report import write_report
-from jaxrl.evaluation.run_arms import require_same_data, run_all
+from jaxrl.evaluation.run_arms import require_same_data
+from jaxrl.evaluation.scheduling import run_all, waiting_arms
 from jaxrl.evaluation.summary import summarize_arms
+from jaxrl.evaluation.workers import open_runners
 from jaxrl.recipes import apply_recipes, read_recipes
 from jaxrl.runtime.storage import location, write_whole
 
@@ -41,6 +45,7 @@ def compare(
     trials: int = 0,
     tuning_seeds: int = 2,
     shard: tuple[int, int] = (0, 1),
+    jobs: int = 0,
 ) -> list[dict[str, Any]]:
     """Trains each arm on each seed, and returns a row of results for each arm.
 
@@ -61,6 +66,8 @@ def compare(
         trials: Above 0, tries only that many of the sweep's combinations, drawn at random.
         tuning_seeds: How many separate seeds the sweep is tuned on.
         shard: (i, n) runs every n-th seed from the i-th, to split the work over n machines.
+        jobs: How many runs go at once, each in a worker process. At 0, as many as the machine has
+            room for. At 1, they take turns in this process.
     """
     if budget not in BUDGETS:
         raise unknown("budget", budget, BUDGETS)
@@ -99,24 +106,28 @@ def compare(
         amount if budget == "seconds" else int(amount),
         None,
     ).judged_by(metric, better, target)
-    _check_shard(shard)
     require_same_data(plan)
-    return finish(plan.claim(), shard)
+    return finish(plan.merged(), shard, jobs)
 
 
-def finish(plan: Comparison, shard: tuple[int, int] = (0, 1)) -> list[dict[str, Any]]:
-    """Runs what is left of a plan, and writes its results and its report."""
-    _check_shard(shard)
-    run_all(plan, *shard)
+def finish(
+    plan: Comparison, shard: tuple[int, int] = (0, 1), jobs: int = 0
+) -> list[dict[str, Any]]:
+    """Checks and writes a plan, runs what is left of it, and writes its results and its report."""
+    if not 0 <= shard[0] < shard[1]:
+        raise JaxrlError("--shard=I/N counts from 0, so I must be below N, as in 0/2 and 1/2.")
+    if not isinstance(jobs, int) or jobs < 0:
+        raise JaxrlError(f"--jobs is how many runs go at once, or 0 to choose, not {jobs}.")
+    unsettled, waiting = unsettled_arms(plan), waiting_arms(plan, shard)
+    with open_runners(choose_places(plan, waiting, jobs)) as runners:
+        require_in_dry_runs(plan.metric, [arm for arm in unsettled if arm in waiting], runners[0])
+        if not (plan.path / PLAN_FILE).exists() or plan != Comparison.open(plan.path):
+            plan = plan.claim()
+        run_all(plan, shard, runners)
     text = json.dumps(summarize_arms(plan), indent=2, default=str)
     write_whole(plan.path / "results.json", text + "\n")
     write_report(plan.path)
     return json.loads(text)
-
-
-def _check_shard(shard: tuple[int, int]) -> None:
-    if not 0 <= shard[0] < shard[1]:
-        raise JaxrlError("--shard=I/N counts from 0, so I must be below N, as in 0/2 and 1/2.")
 
 
 def _arm_config(config: Any, recipe: str, settings: Mapping[str, Any]) -> dict[str, Any]:

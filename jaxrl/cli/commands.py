@@ -179,8 +179,7 @@ def compare(flags: argparse.Namespace) -> int:
         and flags.workdir
     ):
         plan = Comparison.open(workdir := location(flags.workdir))
-        judged = plan.judged_by(**judging)
-        rows = finish(plan if judged == plan else judged.save(), (index, count))
+        rows = finish(plan.judged_by(**judging), (index, count), flags.jobs)
     elif not flags.config:
         raise JaxrlError(
             "Give --config and a --recipe for each arm, or only the --workdir of a comparison. Try "
@@ -192,7 +191,7 @@ def compare(flags: argparse.Namespace) -> int:
         workdir = flags.workdir or _new_workdir()
         given |= {name: value for name, value in judging.items() if value is not None}
         given |= dict(settings=dict(flags.overrides), sweep=sweep, shard=(index, count))
-        rows = api.compare(flags.config, flags.recipe, workdir, **given)
+        rows = api.compare(flags.config, flags.recipe, workdir, jobs=flags.jobs, **given)
     if flags.json:
         print(json.dumps(rows))
     else:

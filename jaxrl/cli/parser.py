@@ -118,6 +118,7 @@ def _add_compare_flags(command: argparse.ArgumentParser) -> None:
     add("--sweep", **many, metavar="KEY=A,B", help="values to tune each arm over, on other seeds")
     add("--trials", type=int, metavar="N", help="try only N of the sweep's combinations")
     add("--tuning-seeds", type=int, metavar="N", help="for each combination (default: 2)")
+    add("--jobs", type=int, default=0, metavar="N", help="runs at once (default: as many as fit)")
     add("--shard", default="0/1", metavar="I/N", help="run only every N-th seed, from the I-th")
 
 

@@ -166,15 +166,13 @@ class Comparison:
 
     def claim(self) -> "Comparison":
         """Writes the merged plan, and returns it."""
-        return self.merged().save()
-
-    def save(self) -> "Comparison":
+        plan = self.merged()
         self.path.mkdir(parents=True, exist_ok=True)
-        fields = vars(self) | {"arms": [vars(arm) for arm in self.arms]}
+        fields = vars(plan) | {"arms": [vars(arm) for arm in plan.arms]}
         del fields["path"]
         stored = {"format_version": FORMAT_VERSION, **storable(fields)}
         write_whole(self.path / PLAN_FILE, json.dumps(stored, indent=2) + "\n")
-        return self
+        return plan
 
     def run(self, arm: Arm, seed: int) -> ComparisonRun:
         return ComparisonRun(self.path / "runs" / arm.folder / f"seed_{seed}")
@@ -213,6 +211,8 @@ class Comparison:
             for arm in self.arms
         }
         for arm in old.arms:
+            if arm in self.arms:
+                continue
             new = given.get(arm.folder, arm)
             changes += [
                 f"{arm.recipe}: {key}" for key in changed_keys(arm.config, new.config, ("steps",))

@@ -1,9 +1,14 @@
-"""Runs a comparison's arms, a seed at a time, at an equal budget and from one warm start."""
+"""One run of a comparison's arm, at the budget of its seed and from a shared warm start."""
 
+import contextlib
 import hashlib
+import io
 import json
-from collections.abc import Sequence
-from typing import Any
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Any, TextIO
 
 from jaxrl import pieces
 from jaxrl.config import problems
@@ -12,31 +17,57 @@ from jaxrl.config.in_memory import holds_data
 from jaxrl.config.launch import execute
 from jaxrl.config.needs import warm_stages
 from jaxrl.config.overrides import assign
-from jaxrl.config.schema import flatten, plain, resolve, stage_configs, storable
-from jaxrl.data.in_memory import require_given
+from jaxrl.config.schema import plain, resolve, stage_configs, storable
 from jaxrl.errors import JaxrlError
 from jaxrl.evaluation.comparison import Arm, Comparison, ComparisonRun
-from jaxrl.evaluation.curves import spent
 from jaxrl.rollouts import ROLLOUTS
 from jaxrl.runtime import storage
-from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder
+from jaxrl.training.trainer import Callback
 
-Entry = tuple[Arm, dict[str, Any], ComparisonRun]
+_NEWS_SECONDS = 60
+# The warnings that this process has shown, less their numbers, by the folder of their arm.
+_shown: set[tuple[str, str]] = set()
 
 
-def run_all(plan: Comparison, shard: int = 0, shards: int = 1) -> None:
-    """Runs every `shards`-th seed. Arms that are tuned wait until all their trials have ended."""
-    trials = [(arm, n) for arm in plan.arms if arm.trials[1:] for n in range(len(arm.trials))]
-    for seed in plan.tuning_seeds[shard::shards]:
-        _run_seed(plan, seed, [(a, a.trials[n], plan.trial(a, n, seed)) for a, n in trials])
-    tuned = [plan.tuned(arm) for arm in plan.arms]
-    if not all(tuned):
-        say("Other shards are still tuning. Run this again when they have finished.")
-        return
-    for seed in plan.seeds[shard::shards]:
-        chosen = zip(plan.arms, filter(None, tuned), strict=True)
-        _run_seed(plan, seed, [(arm, best, plan.run(arm, seed)) for arm, (best, _) in chosen])
+def attempt(
+    plan: Comparison, arm: Arm, settings: dict[str, Any], amount: float, path: Path, name: str
+) -> None:
+    """Trains one run, and leaves in its folder that it finished, or why it did not."""
+    run, last_news = ComparisonRun(path), time.monotonic()
+    stderr = sys.stderr
+
+    def give_news(line: dict[str, Any]) -> None:
+        nonlocal last_news
+        if arm.config["log"]["progress"] and time.monotonic() - last_news > _NEWS_SECONDS:
+            print(f"  {name}: step {line['step']}", file=stderr, flush=True)
+            last_news = time.monotonic()
+
+    try:
+        with contextlib.redirect_stderr(_Warnings(stderr, name, str(path.parent))):
+            _train(plan, run_config(plan, arm, settings, amount, run), run, give_news)
+    except Exception as error:  # Whatever one arm does, the others go on.
+        run.close(str(error) if isinstance(error, JaxrlError) else repr(error))
+    else:
+        run.close()
+
+
+class _Warnings(io.TextIOBase):
+    """Passes on a run's lines under its name, but not those that another of its seeds has shown."""
+
+    def __init__(self, stream: TextIO, name: str, arm: str):
+        self._stream, self._name, self._arm, self._unfinished = stream, name, arm, ""
+
+    def write(self, text: str) -> int:
+        *lines, self._unfinished = (self._unfinished + text).split("\n")
+        for line in filter(str.strip, lines):
+            if (kind := (self._arm, re.sub(r"[\d.]+", "", line))) not in _shown:
+                _shown.add(kind)
+                print(f"  {self._name}: {line}", file=self._stream, flush=True)
+        return len(text)
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
 
 
 def require_same_data(plan: Comparison) -> None:
@@ -52,7 +83,7 @@ def require_same_data(plan: Comparison) -> None:
         runs = [plan.trial(arm, 0, seed) for seed in plan.tuning_seeds]
     if run := next((run for run in runs if run.started), None):
         known = run.fingerprints()
-        now = _data_fingerprints(_config(plan, arm, arm.trials[0], 0, run), known)
+        now = _data_fingerprints(run_config(plan, arm, arm.trials[0], 0, run), known)
         if changed := [key for key in now if known.get(key, now[key]) != now[key]]:
             raise JaxrlError(
                 f"The problems from {', '.join(changed)} have changed since the comparison in "
@@ -74,30 +105,11 @@ def _data_fingerprints(config: Any, known: dict[str, str]) -> dict[str, str]:
     return {key: problems.fingerprint(listed) for key, listed in found.items()}
 
 
-def _run_seed(plan: Comparison, seed: int, entries: Sequence[Entry]) -> None:
-    """Runs one seed of each entry. Without an amount, the first run to finish sets the budget."""
-    amount = plan.amount
-    for arm, settings, run in entries:
-        if not run.has_result:
-            for value in flatten(arm.config).values():
-                require_given(value)
-            tuning = "".join(f", {key}={value}" for key, value in settings.items())
-            say(f"{arm.recipe}{tuning}, seed {seed}")
-            try:
-                _train(plan, _config(plan, arm, settings | {"seed": seed}, amount, run), run)
-            except Exception as error:  # Whatever one arm does, the others go on.
-                cause = str(error) if isinstance(error, JaxrlError) else repr(error)
-                say(f"{arm.recipe} failed on seed {seed}: {cause}")
-                run.close(cause)
-                continue
-        if not amount and plan.budget != "steps" and run.finished:
-            amount = spent(run.read("metrics"), plan.budget)[-1]
-
-
-def _config(
+def run_config(
     plan: Comparison, arm: Arm, settings: dict[str, Any], amount: float, run: ComparisonRun
 ) -> Any:
     config = plain(arm.config)
+    config["log"]["progress"] = False  # The comparison shows its own.
     for key, value in settings.items():
         assign(config, key, value)
     if plan.budget != "steps":
@@ -107,8 +119,11 @@ def _config(
     return resolve(config)
 
 
-def _train(plan: Comparison, config: Any, run: ComparisonRun) -> None:
-    if not run.started and (warm := _warm_start(plan, config)):
+def _train(plan: Comparison, config: Any, run: ComparisonRun, callback: Callback) -> None:
+    path, shared = (None, {}) if run.started else warm_start(plan, config)
+    if path:
+        if -1 not in (warm := RunFolder(path)).checkpoints.steps():
+            execute(shared, path, [callback], until=-1)
         storage.remove_tree(run.path)
         # run.json comes last, so that a copy which a kill cut short is no run, and is made again.
         storage.copy_tree(warm.path, run.path, skip=("run.json", "config.json", ".lock"))
@@ -116,15 +131,14 @@ def _train(plan: Comparison, config: Any, run: ComparisonRun) -> None:
         # The warm start's pieces are not this run's.
         data = {k: x for k, x in warm.fingerprints().items() if "data" in k.split(".")}
         run.describe(storable(config), data)
-    execute(config, run.path)
-    run.close()
+    execute(config, run.path, [callback])
 
 
-def _warm_start(plan: Comparison, config: Any) -> RunFolder | None:
-    """Returns a run that stopped before RL, shared by every config with the same warm start."""
+def warm_start(plan: Comparison, config: Any) -> tuple[Path | None, dict[str, Any]]:
+    """Returns the folder and config of a run that stops before RL, which arms like this share."""
     stages = plain(config.stages[: warm_stages(config)])
     if not sum(stage["steps"] for stage in stages):
-        return None
+        return None, {}
     defaults = run_defaults()
     shared = {key: plain(config[key]) for key in defaults} | stage_defaults()
     shared |= {"stages": stages, "phases": [], "budget": defaults["budget"]}
@@ -141,7 +155,4 @@ def _warm_start(plan: Comparison, config: Any) -> RunFolder | None:
         | ({} if graded else {"reward": None, "rewards": None})
     )
     digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]
-    folder = RunFolder(plan.path / "warm_starts" / f"seed_{config.seed}_{digest}")
-    if -1 not in folder.checkpoints.steps():
-        execute(shared, folder.path, until=-1)
-    return folder
+    return plan.path / "warm_starts" / f"seed_{config.seed}_{digest}", shared

@@ -49,11 +49,16 @@ def device_memory() -> int:
     """Returns the bytes that one local device may use. Simulated devices share the host's."""
     if stats := jax.local_devices()[0].memory_stats():
         return stats["bytes_limit"]
+    return host_memory() // jax.local_device_count()
+
+
+def host_memory() -> int:
+    """Returns the bytes that runs may use of this machine or container."""
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (limit := container.read_text().strip()).isdigit():
         total = min(total, int(limit))
-    return total * 3 // 4 // jax.local_device_count()
+    return total * 3 // 4
 
 
 def peak_memory_gib() -> float:

@@ -11,8 +11,8 @@ from helpers import TINY, assert_same_run, tiny_config, write_lines
 
 import jaxrl
 from jaxrl.cli.main import main
-from jaxrl.config.schema import plain, storable
-from jaxrl.evaluation import run_arms
+from jaxrl.config.schema import plain, resolve, storable
+from jaxrl.evaluation import metric_check, run_arms
 from jaxrl.evaluation.comparison import Arm, Comparison
 from jaxrl.evaluation.summary import remarks, summarize_arms
 
@@ -22,6 +22,10 @@ WARM = [plain(jaxrl.supervised_stage(steps=2, prompts=4, learning_rate=1e-2, max
 
 def broken(pool):
     raise RuntimeError("no such luck")
+
+
+def poisoned(tokens):
+    return tokens.logp * float("nan")
 
 
 def compared(capsys, *words, code=0):
@@ -75,6 +79,52 @@ def test_a_sweep_tunes_on_other_seeds(tmp_path):
     )
 
 
+@pytest.mark.slow
+def test_a_baseline_that_diverges_is_a_result_and_sets_no_budget(tmp_path, capsys):
+    flags = [f"--config={TINY}", f"--recipe=grpo,loss.policy={__file__}:poisoned", "--recipe=grpo"]
+    flags += ["--config.steps=4", "--config.rollout.min_new_tokens=6", "--seeds=1"]
+    lost, steady = compared(capsys, *flags, f"--workdir={tmp_path}", "--metric=eval/reward")
+    assert (lost["diverged"], lost["seeds"], lost["failed"]) == ([0], 1, {})
+    assert steady["spent"] == 4 * 96 and lost["final"] <= min(steady["start"], steady["final"])
+
+    assert main(["compare", f"--workdir={tmp_path}", "--metric=entropy"]) == 0
+    printed = capsys.readouterr()
+    assert "1, 1 diverged" in printed.out and "run 1 of" not in printed.err
+    assert main(["compare", f"--workdir={tmp_path}", "--metric=entrpy"]) == 2
+    assert "Did you mean 'entropy'" in capsys.readouterr().err
+    assert Comparison.open(tmp_path).metric == "entropy"
+
+
+@pytest.mark.slow
+def test_a_dry_run_finds_what_an_arm_logs_and_leaves_nothing(tmp_path):
+    config, workdir = (
+        tiny_config(steps=1, eval__probes={"many": dict(name="sampled", k=4)}),
+        tmp_path / "new",
+    )
+    with pytest.raises(jaxrl.JaxrlError, match="weight=0 does not log kl. .*It logs .*entropy"):
+        jaxrl.compare(config, ["grpo", "grpo,loss.kl.weight=0"], workdir, metric="kl")
+    with pytest.raises(jaxrl.JaxrlError, match="many.k=8 logs .*eval/many/pass@4"):
+        jaxrl.compare(config, ["grpo"], workdir, metric="eval/many/pass@8")
+    assert not workdir.exists()
+
+
+@pytest.mark.slow
+def test_a_dry_run_sees_past_gates_that_reject_every_group():
+    config = plain(resolve(tiny_config("dapo", reward="exact_match", shaping={})))
+    assert "entropy" in metric_check._dry_run_keys(config, "entropy")
+
+
+@pytest.mark.slow
+def test_workers_give_the_runs_that_this_process_gives(tmp_path):
+    config = tiny_config(steps=2, stages=WARM)
+    for jobs in (1, 2):
+        jaxrl.compare(config, ["grpo", "dump"], tmp_path / str(jobs), seeds=2, jobs=jobs)
+    runs = [path.relative_to(tmp_path / "1") for path in tmp_path.glob("1/runs/*/*")]
+    assert len(runs) == 4 and len([*tmp_path.glob("2/warm_starts/*")]) == 2
+    for run in runs:
+        assert_same_run(tmp_path / "1" / run, tmp_path / "2" / run)
+
+
 def written(path, scores):
     """A finished comparison, where `scores[arm][seed]` is reached over two steps of 100 tokens."""
     arms = [Arm(name, name, {}, [{}]) for name in scores]
@@ -119,6 +169,12 @@ def test_the_summary(tmp_path):
         (["--recipe=grpo", "--sweep=rollout.group=2,many"], "must be a whole number"),
         (["--recipe=grpo", "--shard=2/2"], "I must be below N"),
         (["--recipe=grpo", "--seeds=0"], "--seeds must be"),
+        (["--recipe=grpo", "--jobs=-1"], "--jobs is how many"),
+        (["--recipe=grpo", "--better=less"], "Choose from: higher, lower"),
+        (["--recipe=grpo", "--metric=eval/lenght"], "Did you mean 'eval/length'"),
+        (["--recipe=grpo", "--metric=pass@8"], "sampled.k=8 logs eval/sampled/pass@8"),
+        (["--recipe=grpo", "--metric=eval/many/pass@8"], "--config.eval.probes.many=sampled"),
+        (["--recipe=grpo", "--recipe=dump,eval.generate=false"], "false does not log eval/acc"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(flags, message, tmp_path, capsys):
@@ -205,6 +261,6 @@ def test_a_started_run_keeps_its_amount_of_steps(tmp_path):
     arm = Arm("grpo", "grpo", tiny_config(), [{}])
     plan = Comparison(tmp_path, [arm], [0], [], "steps", 2, None)
     (run := plan.run(arm, 0)).path.mkdir(parents=True)
-    run.describe(storable(run_arms._config(plan, arm, {}, 2, run)), {})
+    run.describe(storable(run_arms.run_config(plan, arm, {}, 2, run)), {})
     run.append("metrics", [{"step": 0}])
-    assert run.started and run_arms._config(plan, arm, {}, 2, run).steps == 2
+    assert run.started and run_arms.run_config(plan, arm, {}, 2, run).steps == 2

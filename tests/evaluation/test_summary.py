@@ -122,11 +122,11 @@ def test_tuning_follows_the_metric_until_runs_have_their_settings(tmp_path):
         lines = [{"step": 0, ACCURACY: accuracy, LENGTH: length}]
         write(plan.trial(arm, n, 1000), lines, DIVERGED if n == 3 else None)
     assert summarize_arms(plan)[0]["at_edge"] == {} and plan.tuned(arm) == ({"rate": 2}, 0.6)
-    plan = plan.judged_by(LENGTH, None, None).save()
+    plan = plan.judged_by(LENGTH, None, None).claim()
     assert "The best rate of grpo is the lowest of its grid" in said(summarize_arms(plan))
     write(plan.run(arm, 0), [{"step": 0, ACCURACY: 0.3, LENGTH: 4}])
     assert summarize_arms(plan)[0]["optimism"] == 1
-    (row,) = summarize_arms(plan.judged_by(ACCURACY, None, None).save())
+    (row,) = summarize_arms(plan.judged_by(ACCURACY, None, None).claim())
     assert (row["final"], row["settings"], row["optimism"]) == (0.3, {"rate": 1}, None)
 
 
