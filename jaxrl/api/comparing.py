@@ -20,7 +20,7 @@ from jaxrl.evaluation.metric_check import require_in_dry_runs, unsettled_arms
 from jaxrl.evaluation.places import choose_places
 from jaxrl.evaluation.report import write_report
 from jaxrl.evaluation.run_arms import require_same_data
-from jaxrl.evaluation.scheduling import run_all, waiting_arms
+from jaxrl.evaluation.scheduling import all_jobs, run_all
 from jaxrl.evaluation.summary import summarize_arms
 from jaxrl.evaluation.workers import open_runners
 from jaxrl.recipes import apply_recipes, read_recipes
@@ -118,8 +118,10 @@ def finish(
         raise JaxrlError("--shard=I/N counts from 0, so I must be below N, as in 0/2 and 1/2.")
     if not isinstance(jobs, int) or jobs < 0:
         raise JaxrlError(f"--jobs is how many runs go at once, or 0 to choose, not {jobs}.")
-    unsettled, waiting = unsettled_arms(plan), waiting_arms(plan, shard)
-    with open_runners(choose_places(plan, waiting, jobs)) as runners:
+    unsettled, runs = unsettled_arms(plan), all_jobs(plan, shard)
+    waiting = [job.arm for job in runs if not job.run.has_result]
+    places = choose_places(plan, [job.arm for job in runs], jobs) if waiting else []
+    with open_runners(places) as runners:
         require_in_dry_runs(plan.metric, [arm for arm in unsettled if arm in waiting], runners[0])
         if not (plan.path / PLAN_FILE).exists() or plan != Comparison.open(plan.path):
             plan = plan.claim()

@@ -39,19 +39,20 @@ class Devices(NamedTuple):
     memory: int
 
 
-def choose_places(plan: Comparison, waiting: Sequence[Arm], jobs: int) -> list[Place]:
+def choose_places(plan: Comparison, runs: Sequence[Arm], jobs: int) -> list[Place]:
     """Returns a place for each worker, or none to stay in this process.
 
     Args:
-        waiting: The arm of each run that is left.
+        runs: The arm of each run, finished or not. A run's rounding depends on its number of
+            cores, which must not change when it is resumed.
         jobs: How many runs the user wants at once, or 0 to choose.
     """
-    arms = [*{arm.folder: arm for arm in waiting}.values()]
+    arms = [*{arm.folder: arm for arm in runs}.values()]
     # Runs side by side slow each other unevenly, which a budget of seconds would count.
-    if jobs == 1 or len(waiting) < 2 or (not jobs and plan.budget == "seconds"):
+    if jobs == 1 or len(runs) < 2 or (not jobs and plan.budget == "seconds"):
         return []
     parameters = 0 if jobs else max(_parameters(arm.config) for arm in arms)
-    steps = sum(_steps(plan, arm.config) for arm in waiting)
+    steps = sum(_steps(plan, arm.config) for arm in runs)
     if not jobs and not (parameters and steps * max(parameters / 1e6, 1) >= _LEAST_STEPS):
         return []
     if obstacle := _obstacle(arms):
@@ -60,7 +61,7 @@ def choose_places(plan: Comparison, waiting: Sequence[Arm], jobs: int) -> list[P
         say(f"The runs take turns in this process, as {obstacle}")
         return []
     devices = _devices()
-    return divide(devices, _cores(), min(jobs or _fitting(devices, parameters, arms), len(waiting)))
+    return divide(devices, _cores(), min(jobs or _fitting(devices, parameters, arms), len(runs)))
 
 
 def divide(devices: Devices, cores: Sequence[int], count: int) -> list[Place]:

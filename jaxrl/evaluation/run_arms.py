@@ -44,7 +44,7 @@ def attempt(
             last_news = time.monotonic()
 
     try:
-        with contextlib.redirect_stderr(_Warnings(stderr, name, str(path.parent))):
+        with _Warnings(stderr, name, str(path.parent)) as named, contextlib.redirect_stderr(named):
             _train(plan, run_config(plan, arm, settings, amount, run), run, give_news)
     except Exception as error:  # Whatever one arm does, the others go on.
         run.close(str(error) if isinstance(error, JaxrlError) else repr(error))
@@ -52,19 +52,25 @@ def attempt(
         run.close()
 
 
-class _Warnings(io.TextIOBase):
+class _Warnings(io.StringIO):
     """Passes on a run's lines under its name, but not those that another of its seeds has shown."""
 
     def __init__(self, stream: TextIO, name: str, arm: str):
+        super().__init__()
         self._stream, self._name, self._arm, self._unfinished = stream, name, arm, ""
 
     def write(self, text: str) -> int:
+        if self.closed:  # A logging handler that was made during the run outlives it.
+            return sys.stderr.write(text)
         *lines, self._unfinished = (self._unfinished + text).split("\n")
         for line in filter(str.strip, lines):
             if (kind := (self._arm, re.sub(r"[\d.]+", "", line))) not in _shown:
                 _shown.add(kind)
                 print(f"  {self._name}: {line}", file=self._stream, flush=True)
         return len(text)
+
+    def flush(self) -> None:
+        """Does nothing, even once closed, as each whole line is flushed."""
 
     def fileno(self) -> int:
         return self._stream.fileno()

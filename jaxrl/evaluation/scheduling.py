@@ -41,21 +41,20 @@ class Job:
         return printable(f"{self.arm.recipe}{tuning}, seed {self.seed}")
 
 
-def waiting_arms(plan: Comparison, shard: Shard) -> list[Arm]:
-    """Returns the arm of each run that this shard has yet to do."""
-    jobs = _trials(plan, shard) + _reported(plan, shard, [{}] * len(plan.arms))
-    return [job.arm for job in jobs if not job.run.has_result]
+def all_jobs(plan: Comparison, shard: Shard) -> list[Job]:
+    """Returns a shard's trials and then its reported runs, those without their tuned settings."""
+    return _trials(plan, shard) + _reported(plan, shard, [{}] * len(plan.arms))
 
 
 def run_all(plan: Comparison, shard: Shard, runners: Sequence[Runner]) -> None:
     """Does what is left of a shard's runs. Tuned arms wait until all their trials have ended."""
-    trials, waiting = _trials(plan, shard), waiting_arms(plan, shard)
+    jobs = all_jobs(plan, shard)
+    waiting = [job.arm for job in jobs if not job.run.has_result]
     for arm in {arm.folder: arm for arm in waiting}.values():
         for value in flatten(arm.config).values():
             require_given(value)
-    total = len(trials) + len(_reported(plan, shard, [{}] * len(plan.arms)))
-    progress, runners = Progress(total, total - len(waiting)), list(runners)
-    _Queue(plan, trials, runners, progress).drain()
+    progress, runners = Progress(len(jobs), len(jobs) - len(waiting)), list(runners)
+    _Queue(plan, _trials(plan, shard), runners, progress).drain()
     if not all(tuned := [plan.tuned(arm) for arm in plan.arms]):
         say("Other shards are still tuning. Run this again when they have finished.")
         return

@@ -1,6 +1,6 @@
 """Where a comparison's runs happen: in this process, or in workers that live from run to run.
 
-A worker is a new interpreter. It never imports the user's script, which so needs no guard.
+A worker is a new interpreter. It never imports the user's script, so that needs no guard.
 """
 
 import contextlib

@@ -12,9 +12,10 @@ from helpers import TINY, assert_same_run, tiny_config, write_lines
 import jaxrl
 from jaxrl.cli.main import main
 from jaxrl.config.schema import plain, resolve, storable
-from jaxrl.evaluation import metric_check, run_arms
+from jaxrl.evaluation import metric_check, places, run_arms
 from jaxrl.evaluation.comparison import Arm, Comparison
 from jaxrl.evaluation.summary import remarks, summarize_arms
+from jaxrl.evaluation.workers import Place
 
 HOSTILE = '</td><script>document.title="run"</script><img src=x onerror="document.title=1">$\\frac$'
 WARM = [plain(jaxrl.supervised_stage(steps=2, prompts=4, learning_rate=1e-2, max_new_tokens=6))]
@@ -115,7 +116,9 @@ def test_a_dry_run_sees_past_gates_that_reject_every_group():
 
 
 @pytest.mark.slow
-def test_workers_give_the_runs_that_this_process_gives(tmp_path):
+def test_workers_give_the_runs_that_this_process_gives(tmp_path, monkeypatch):
+    # Each keeps all of this process's cores, whose number can change the rounding.
+    monkeypatch.setattr(places, "divide", lambda devices, cores, count: [Place(cores)] * count)
     config = tiny_config(steps=2, stages=WARM)
     for jobs in (1, 2):
         jaxrl.compare(config, ["grpo", "dump"], tmp_path / str(jobs), seeds=2, jobs=jobs)

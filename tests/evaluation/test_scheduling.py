@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import jax
 import pytest
@@ -9,7 +10,7 @@ from helpers import tiny_config, write_lines
 
 import jaxrl
 from jaxrl.config.schema import plain, resolve
-from jaxrl.evaluation import places, scheduling, workers
+from jaxrl.evaluation import places, run_arms, scheduling, workers
 from jaxrl.evaluation.comparison import Arm, Comparison, ComparisonRun
 from jaxrl.evaluation.places import Devices
 from jaxrl.evaluation.workers import Place, WorkerDied
@@ -83,6 +84,19 @@ def test_a_run_whose_worker_is_killed_is_tried_once_more(tmp_path):
     assert len(scheduled(plan, 2, {("a", 0): ["killed"], ("b", 0): ["killed"] * 2})) == 4
     first, second = (plan.run(arm, 0) for arm in plan.arms)
     assert first.finished and "signal 9" in second.failure
+
+
+def test_a_warning_is_named_and_shown_once_for_an_arm(tmp_path, monkeypatch, capsys):
+    streams = []
+
+    def train(plan, config, *_):
+        streams.append(sys.stderr)
+        print(f"Warning: {config.seed}% were cut off", file=streams[0], flush=True)
+
+    monkeypatch.setattr(run_arms, "_train", train)
+    scheduling.run_all(plan_of(tmp_path, "ab", "steps"), (0, 1), [workers.ThisProcess()])
+    shown = [line.strip() for line in capsys.readouterr().err.splitlines() if "Warning" in line]
+    assert shown == [f"{arm}, seed 0: Warning: 0% were cut off" for arm in "ab"]
 
 
 def test_workers_get_equal_and_separate_parts(monkeypatch):
