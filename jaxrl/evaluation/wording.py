@@ -46,6 +46,10 @@ def remarks(rows: Sequence[Row]) -> list[str]:
         f"The last column is in {first['budget']}."
     )
     verdicts = [line for prefix in _TESTS for line in _verdicts(rows, prefix)]
+    if lone := [row for row in rows if row["p_value"] and row["area_interval"][0] is None]:
+        verdicts.append(
+            f"One seed cannot tell {_names(lone)} from {first['recipe']}. Raise --seeds."
+        )
     return [legend, *verdicts, *_cautions(rows), *_tuning(rows), *_failures(rows)]
 
 
@@ -101,7 +105,7 @@ def _names(rows: Sequence[Row]) -> str:
 
 def _verdicts(rows: Sequence[Row], prefix: str) -> Iterator[str]:
     baseline, by = rows[0]["recipe"], f"By {_TESTS[prefix]}"
-    tested = [row for row in rows if row[f"{prefix}p_value"] is not None]
+    tested = [row for row in rows if row["area_interval"][0] is not None]
     tested.sort(key=lambda row: row[f"{prefix}p_value"])
     for verdict in ("better", "worse"):
         told = [row for row in tested if row[f"{prefix}verdict"] == verdict]
@@ -119,8 +123,7 @@ def _power(rows: Sequence[Row], prefix: str) -> str:
     seen = sorted(filter(None, (row[f"{prefix}detectable"] for row in rows)))
     hopeful = [row for row in rows if row[f"{prefix}more_seeds"]]
     if not (seen or hopeful):
-        one_seed = any(row["area_interval"][0] is None for row in rows)
-        return "One seed shows no spread." if one_seed else "Every seed gave both the same."
+        return "Every seed gave both the same."
     parts = []
     if seen:
         least = f"{_gap(rows[0], seen[0])} to " * (len(seen) > 1)

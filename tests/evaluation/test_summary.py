@@ -111,6 +111,7 @@ def test_a_run_that_diverged_has_the_worst_score_of_its_seed(tmp_path):
     assert (base["area"], steady["area"]) == pytest.approx(((0.65 + 3 * 0.2) / 4, 0.4))
     assert steady["area_by"]["steps"]["difference"] == pytest.approx(steady["area_difference"])
     assert (lost["seeds"], lost["area"], lost["start"]) == (1, 0.2, None)
+    assert said(rows).count("cannot tell") == 1 and "One seed cannot tell steady and" in said(rows)
     assert table(rows)[1][1] == "1, 1 diverged"
     assert "base (seed 0) and lost (seed 0) diverged" in said(rows)
 
