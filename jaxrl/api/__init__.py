@@ -2,11 +2,20 @@
 
 from jaxrl import demos, recipes
 from jaxrl.api.comparing import compare
+from jaxrl.api.reporting import write_report
 from jaxrl.api.training import builtin_configs, load_config, train
 from jaxrl.config.registration import register_pieces
 from jaxrl.evaluation.evaluate import evaluate
 from jaxrl.loading import load_model
 
-__all__ = ["builtin_configs", "compare", "evaluate", "load_config", "load_model", "train"]
+__all__ = [
+    "builtin_configs",
+    "compare",
+    "evaluate",
+    "load_config",
+    "load_model",
+    "train",
+    "write_report",
+]
 
 register_pieces(recipes.PIECES, demos.PIECES)

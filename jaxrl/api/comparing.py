@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxrl.api.reporting import write_report
 from jaxrl.api.training import load_config
 from jaxrl.config.in_memory import holds_data, label_data
 from jaxrl.config.needs import is_offline
@@ -16,7 +17,6 @@ from jaxrl.config.overrides import assign, assign_all
 from jaxrl.config.schema import flatten, plain, resolve, stage_configs
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation.comparison import BUDGETS, Arm, Comparison, folder_names
-from jaxrl.evaluation.report import write_report
 from jaxrl.evaluation.run_arms import require_same_data, run_all
 from jaxrl.evaluation.summary import summarize_arms
 from jaxrl.recipes import apply_recipes, read_recipes

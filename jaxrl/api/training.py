@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import pieces
+from jaxrl.api.reporting import write_report
 from jaxrl.config.defaults import Config, as_config
 from jaxrl.config.launch import Run, execute
 from jaxrl.config.overrides import assign, assign_all
 from jaxrl.config.schema import plain
 from jaxrl.errors import JaxrlError, unknown
-from jaxrl.evaluation.report import write_report
 from jaxrl.recipes import Recipe, apply_recipes, read_recipes
 from jaxrl.runtime import hosts
 from jaxrl.runtime.run_folder import RunFolder

@@ -10,10 +10,12 @@ from typing import Any
 
 from jaxrl import api
 from jaxrl.api.comparing import finish
+from jaxrl.api.reporting import report_with_findings
 from jaxrl.cli.printing import percent, printable, probe_table, suffixes, table
+from jaxrl.cli.recipes import print_all, print_one, print_search
 from jaxrl.config.overrides import assign_all, parsed
 from jaxrl.config.schema import flatten, plain, resolve, storable
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation import benchmark as workload
 from jaxrl.evaluation import evaluate as evaluation
 from jaxrl.evaluation import plan as planning
@@ -21,10 +23,8 @@ from jaxrl.evaluation import summary
 from jaxrl.evaluation.comparison import Comparison
 from jaxrl.evaluation.export_problems import export_problems
 from jaxrl.evaluation.figures import plot_search, search_curves
-from jaxrl.evaluation.report import write_report
 from jaxrl.loading import load_model
 from jaxrl.recipes import RECIPES, read_recipes
-from jaxrl.recipes.catalogue import CATALOGUE
 from jaxrl.runtime import cluster, hosts
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder, to_json
@@ -198,8 +198,14 @@ def compare(flags: argparse.Namespace) -> int:
 
 
 def report(flags: argparse.Namespace) -> None:
-    path = write_report(flags.workdir)
-    print(json.dumps({"report": str(path)}) if flags.json else f"Wrote {path}")
+    path, findings = report_with_findings(flags.workdir)
+    if flags.json:
+        print(json.dumps({"report": str(path), "symptoms": [x._asdict() for x in findings]}))
+        return
+    for found in findings:
+        advice = ["To test the remedies:", f"  {found.command}"] if found.command else [found.note]
+        print(f"Symptom: {found.symptom}. {found.evidence}", *map(printable, advice), "", sep="\n")
+    print(f"Wrote {path}")
 
 
 def export(flags: argparse.Namespace) -> None:
@@ -236,19 +242,19 @@ def _better_step(run: RunFolder, step: int) -> str:
 
 
 def recipes(flags: argparse.Namespace) -> None:
-    listed = [RECIPES[name] for name in sorted(RECIPES)]
-    if flags.json:
-        fields = ("name", "papers", "status", "title", "needs")
-        rows = [
-            {field: getattr(entry, field) for field in fields}
-            | {"urls": [CATALOGUE[number].url for number in entry.papers]}
-            for entry in listed
-        ]
-        print(json.dumps(rows))
-    else:
-        table(
-            [["recipe", "status", "what it does"], *([r.name, r.status, r.summary] for r in listed)]
+    query = " ".join(flags.words).strip()
+    if entry := RECIPES.get(query.lower().replace("-", "_")):
+        name = flags.config or "the defaults"
+        print_one(entry, _config(flags.config or "dataset", flags), name, flags.json)
+    elif flags.config or flags.overrides:
+        raise JaxrlError(
+            f"{unknown('recipe', query, RECIPES) if query else 'Name a recipe.'} A config goes "
+            "with one, as in `jaxrl recipes dump --config=quickstart`."
         )
+    elif query:
+        print_search(query, flags.json)
+    else:
+        print_all(flags.json)
 
 
 def plan(flags: argparse.Namespace) -> None:

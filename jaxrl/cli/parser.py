@@ -67,7 +67,7 @@ examples:
 The same command with more arms or seeds adds them. It exits with 1 if any run failed.""",
     ),
     "report": (
-        "Write report.html for a run or a comparison, finished or not.",
+        "Write report.html for a run or a comparison, finished or not, and name a run's symptoms.",
         "example:\n  jaxrl report --workdir=run",
     ),
     "export": (
@@ -77,8 +77,14 @@ The same command with more arms or seeds adds them. It exits with 1 if any run f
         "  jaxrl export --workdir=run --problems --output=made.jsonl",
     ),
     "recipes": (
-        "List the methods that --recipe can name.",
-        "Recipes combine, as in --recipe=dump,dapo. Without --config, one runs its own small demo.",
+        "List or search the methods that --recipe can name, or show one.",
+        """\
+examples:
+  jaxrl recipes answers too long           # by symptom
+  jaxrl recipes teacher                    # by need, family, title or summary
+  jaxrl recipes dump --config=quickstart   # what it changes, needs and scored
+
+Recipes combine, as in --recipe=dump,dapo. Trained with no --config, one runs its own demo.""",
     ),
     "plan": (
         "Compile a config for chips that are not here, and say whether it fits them.",
@@ -190,6 +196,14 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     commands["report"].add_argument(
         "--workdir", metavar="DIR", required=True, help="the folder of a run or a comparison"
     )
+    commands["recipes"].add_argument(
+        "words", nargs="*", metavar="WORDS", help="a recipe's name, or a symptom, family or need"
+    )
+    commands["recipes"].add_argument(
+        "--config",
+        metavar="NAME_OR_FILE",
+        help="what to show its changes to (default: the defaults)",
+    )
     export.add_argument("--workdir", metavar="DIR", required=True, help="the run's folder")
     export.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder")
     export.add_argument(
@@ -241,7 +255,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise unknown("command", words[0], commands)
     overrides, others, remaining = [], [], iter(words or ["--help"])
     for word in remaining:
-        if word.startswith("--config.") and words[0] not in ("export", "recipes", "report"):
+        if word.startswith("--config.") and words[0] not in ("export", "report"):
             key, equals, text = word.removeprefix("--config.").partition("=")
             if not equals and (text := next(remaining, "--")).startswith("--"):
                 raise JaxrlError(f"{word} needs a value, as in {word}=VALUE.")

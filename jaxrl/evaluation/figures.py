@@ -1,16 +1,21 @@
-"""The figures of a run and of a comparison, for reports and notebooks."""
+"""The figures of a run and of a search at test time, for reports and notebooks."""
 
-import os
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxrl.evaluation.comparison import Comparison
-from jaxrl.evaluation.summary import Lines, finished_runs, spent
+from jaxrl.evaluation.panels import (
+    Panel,
+    count_ticks,
+    figure_of,
+    name_rows,
+    percent_ticks,
+    rows_height,
+)
+from jaxrl.evaluation.curves import Lines, spent
 from jaxrl.probes.searching import METHODS
-from jaxrl.runtime.storage import location
-from jaxrl.statistics import runs as statistics
 from jaxrl.statistics.samples import wilson
 
 if TYPE_CHECKING:
@@ -18,17 +23,20 @@ if TYPE_CHECKING:
 
 _MOST_POINTS = 150
 _MOST_SOURCES = 16
-_GRID = 20
-_CURVES = {
+# Phases that run now and then, and that a budget of seconds counts even if their step compiled.
+_OCCASIONAL = ("subset", "survey")
+CURVES = {
     "reward": "Training reward",
+    "sft/loss": "Supervised loss",
     "length": "Completion length in tokens",
     "entropy": "Entropy in nats",
     "kl": "KL from the reference",
 }
-_UNITS = {"tokens": "sampled tokens", "steps": "step", "seconds": "seconds"}
+TIME_TITLE = "Time of a step, without compiling"
+_UNITS = {"tokens": "sampled tokens", "steps": "step", "seconds": "seconds, without compiling"}
 
 
-def _series(
+def series(
     lines: Lines, key: str, budget: str = "steps", absent: float | None = None
 ) -> np.ndarray:
     """Returns [2, points]: the budget spent and the values, averaged in bins if there are many."""
@@ -38,85 +46,124 @@ def _series(
         for at, line in pairs
         if line["step"] >= 0
     ]
-    points = np.array([point for point in found if point[1] is not None], float)
+    points = np.array([point for point in found if point[1] is not None], float).reshape(-1, 2)
+    points = points[np.isfinite(points[:, 1])]
     if len(points) > _MOST_POINTS:
         points = np.array([part.mean(0) for part in np.array_split(points, _MOST_POINTS)])
-    return points.reshape(-1, 2).T
+    return points.T
 
 
-def _suffixes(runs: Iterable[Lines], *prefixes: str) -> list[str]:
+def suffixes(runs: Iterable[Lines], *prefixes: str) -> list[str]:
     keys = {key for lines in runs for line in lines for key in line}
     return sorted({k.removeprefix(p) for k in keys for p in prefixes if k.startswith(p)})
 
 
 def _sources(runs: Iterable[Lines]) -> list[str]:
-    return _suffixes(runs, "eval/accuracy/", "curriculum/prob/")
+    return suffixes(runs, "eval/accuracy/", "curriculum/prob/")
 
 
-def _left_out(runs: Iterable[Lines]) -> str | None:
-    """Returns a caption for a figure that cannot draw all of these runs' sources, or None."""
+def left_out(runs: Iterable[Lines]) -> str:
+    """Returns a caption for figures that cannot draw all of these runs' sources, or ""."""
     count = len(_sources(runs))
     drawn = f"Only the first {_MOST_SOURCES} of {count:,} logged sources are drawn, by name."
-    return drawn if count > _MOST_SOURCES else None
+    return drawn if count > _MOST_SOURCES else ""
 
 
-def _colours(names: Sequence[str]) -> dict[str, Any]:
+def source_colours(runs: Iterable[Lines]) -> dict[str, Any]:
+    """Returns a colour for each source that is drawn. A single source has nothing to show."""
     from matplotlib import colormaps
 
-    names = names[:_MOST_SOURCES]
-    return dict(zip(names, colormaps["turbo"](np.linspace(0.05, 0.95, len(names))), strict=True))
+    names = _sources(runs)[:_MOST_SOURCES]
+    colours = colormaps["turbo"](np.linspace(0.05, 0.95, len(names)))
+    return dict(zip(names, colours, strict=True)) if names[1:] else {}
 
 
-def _panels(count: int, columns: int = 2) -> tuple["Figure", Any]:
-    from matplotlib.figure import Figure
-
-    rows = -(-count // columns)
-    figure = Figure(figsize=(11, 2.9 * rows), layout="constrained")
-    panels = figure.subplots(rows, columns, squeeze=False).ravel()
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-    for axes in panels[count:]:
-        axes.set_visible(False)
-    return figure, panels
+def label_budget(axes: Any, budget: str) -> None:
+    axes.set_xlabel(_UNITS[budget])
+    count_ticks(axes.xaxis)
 
 
-def _plain(name: str) -> str:
-    """Escapes a user's name for matplotlib: no control codes, and no formulas in dollar signs."""
-    return "".join(c if c.isprintable() else "?" for c in name[:40]).replace("$", r"\$")
+def curriculum_panels(
+    title: str, lines: Lines, colours: Mapping[str, Any], budget: str = "steps"
+) -> list[Panel]:
+    """Returns a panel of each source's share over the run, unless the shares never move."""
+    drawn = set(suffixes([lines], "curriculum/prob/"))
+    colours = {source: colour for source, colour in colours.items() if source in drawn}
+    shares = [series(lines, f"curriculum/prob/{source}", budget, 0.0) for source in colours]
+    if not any(values.size and np.ptp(values) > 1e-6 for _, values in shares):
+        return []
+
+    def draw(axes: Any) -> None:
+        axes.stackplot(shares[0][0], *(values for _, values in shares), colors=[*colours.values()])
+        axes.set(ylim=(0, 1))
+        axes.margins(x=0)
+        percent_ticks(axes.yaxis)
+        label_budget(axes, budget)
+
+    return [Panel(title, draw, colours)]
 
 
-def _legend(owner: Any, colours: dict[str, Any], **settings: Any) -> None:
-    from matplotlib.patches import Patch
-
-    handles = [Patch(color=colour) for colour in colours.values()]
-    owner.legend(handles, [*map(_plain, colours)], frameon=False, fontsize="small", **settings)
-
-
-def _note_if_empty(axes: Any) -> None:
-    if not any(len(line.get_xdata()) for line in axes.lines):
-        axes.text(
-            0.5,
-            0.5,
-            "not measured in this run",
-            ha="center",
-            color="grey",
-            transform=axes.transAxes,
-        )
-        axes.set(xticks=[], yticks=[])
+def phase_seconds(runs: Sequence[Lines]) -> dict[str, float]:
+    """Returns each phase's mean seconds in a step. Steps that compiled are left out of the mean."""
+    steps = [line for lines in runs for line in lines if line["step"] > 0]
+    timed = [line for line in steps if not (line.get("compiles") or line.get("sft/compiles"))]
+    found = {}
+    for name in suffixes([steps], "seconds/", "sft/seconds/") if timed else ():
+        counted = steps if name in _OCCASIONAL else timed
+        keys = (f"seconds/{name}", f"sft/seconds/{name}")
+        found[name] = sum(line.get(key, 0) for line in counted for key in keys) / len(counted)
+    return found
 
 
-def _weights(axes: Any, lines: Lines, colours: dict[str, Any], budget: str = "steps") -> None:
-    series = [_series(lines, f"curriculum/prob/{source}", budget, 0.0) for source in colours]
-    if series and series[0].size:
-        axes.stackplot(series[0][0], *(values for _, values in series), colors=[*colours.values()])
-    axes.set(ylim=(0, 1), xlabel=_UNITS[budget])
+def _plot(axes: Any, points: np.ndarray, colour: Any = "k") -> None:
+    marker = "o" if points.shape[1] <= 20 else ""
+    axes.plot(*points, color=colour, linewidth=1.2, marker=marker, markersize=3)
 
 
-def _phase_seconds(runs: Sequence[Lines]) -> dict[str, float]:
-    steps = [line for lines in runs for line in lines if line["step"] >= 0]
-    names = _suffixes([steps], "seconds/", "sft/seconds/")
-    keys = {name: (f"seconds/{name}", f"sft/seconds/{name}") for name in names}
-    return {n: sum(x.get(k, 0) for x in steps for k in keys[n]) / max(len(runs), 1) for n in names}
+def _draw_curve(points: np.ndarray, axes: Any) -> None:
+    _plot(axes, points)
+    label_budget(axes, "steps")
+
+
+def _draw_accuracy(points: np.ndarray, problems: int, axes: Any) -> None:
+    bounds = np.array([wilson(np.full(problems, score)) for score in points[1]])
+    axes.fill_between(points[0], *bounds.T, color="k", alpha=0.15, linewidth=0)
+    _draw_curve(points, axes)
+    percent_ticks(axes.yaxis)
+
+
+def _draw_sources(metrics: Lines, colours: Mapping[str, Any], axes: Any) -> None:
+    for source, colour in colours.items():
+        _plot(axes, series(metrics, f"eval/accuracy/{source}"), colour)
+    percent_ticks(axes.yaxis)
+    label_budget(axes, "steps")
+
+
+def _draw_phases(phases: Mapping[str, float], axes: Any) -> None:
+    axes.barh(range(len(phases)), [*phases.values()], color="grey")
+    name_rows(axes, [*phases])
+    axes.set_xlabel("seconds")
+
+
+def run_panels(metrics: Lines) -> list[Panel]:
+    """Returns the panels for which a run has logged anything."""
+    panels, colours = [], source_colours([metrics])
+    if (accuracy := series(metrics, "eval/accuracy")).size:
+        problems = max(line.get("eval/problems", 1) for line in metrics)
+        draw = functools.partial(_draw_accuracy, accuracy, problems)
+        panels.append(Panel("Held-out accuracy, with a 95% interval over problems", draw))
+    evaluated = set(suffixes([metrics], "eval/accuracy/"))
+    if len(own := {name: colour for name, colour in colours.items() if name in evaluated}) > 1:
+        draw = functools.partial(_draw_sources, metrics, own)
+        panels.append(Panel("Held-out accuracy of each source", draw, own))
+    panels += curriculum_panels("Curriculum: each source's share", metrics, colours)
+    for key, title in CURVES.items():
+        if (points := series(metrics, key)).size:
+            panels.append(Panel(title, functools.partial(_draw_curve, points)))
+    if phases := phase_seconds([metrics]):
+        draw = functools.partial(_draw_phases, phases)
+        panels.append(Panel(TIME_TITLE, draw, height=rows_height(len(phases))))
+    return panels
 
 
 def plot_metrics(metrics: Lines) -> "Figure":
@@ -125,102 +172,9 @@ def plot_metrics(metrics: Lines) -> "Figure":
     Args:
         metrics: A dict for each step, such as `run.metrics`.
     """
-    figure, (accuracy, by_source, weights, *curves, time) = _panels(8)
-    colours = _colours(_sources([metrics]))
-    if remark := _left_out([metrics]):
-        figure.supxlabel(remark, fontsize="medium")
-    steps, scores = _series(metrics, "eval/accuracy")
-    accuracy.plot(steps, scores, "ko-", markersize=3)
-    if len(steps):
-        count = max(line.get("eval/problems", 1) for line in metrics)
-        bounds = np.array([wilson(np.full(count, score)) for score in scores])
-        accuracy.fill_between(steps, *bounds.T, color="k", alpha=0.15, linewidth=0)
-    accuracy.set(title="Held-out accuracy, with a 95% interval over problems", xlabel="step")
-    for source, colour in colours.items():
-        by_source.plot(*_series(metrics, f"eval/accuracy/{source}"), color=colour)
-    by_source.set(title="Held-out accuracy of each source", xlabel="step")
-    _weights(weights, metrics, colours)
-    weights.set_title("Curriculum: each source's share")
-    supervised = not any("reward" in line for line in metrics)
-    titles = {"sft/loss": "Supervised loss"} | _CURVES if supervised else _CURVES
-    for axes, key in zip(
-        curves, (key for key in titles if key != "reward" or not supervised), strict=True
-    ):
-        axes.plot(*_series(metrics, key), "k", linewidth=1)
-        axes.set(title=titles[key], xlabel="step")
-        _note_if_empty(axes)
-    phases = _phase_seconds([metrics])
-    time.barh(list(phases), list(phases.values()), color="grey")
-    time.set(title="Time in each phase", xlabel="seconds, compiling included")
-    _legend(figure, colours, loc="outside right upper")
-    return figure
-
-
-def _band(axes: Any, runs: Sequence[Lines], key: str, budget: str, colour: Any) -> None:
-    """Plots the interquartile mean over seeds and its interval, where all seeds have a value."""
-    if not (curves := [curve for lines in runs if (curve := _series(lines, key, budget)).size]):
-        return
-    grid = np.linspace(max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves), _GRID)
-    values = np.array([np.interp(grid, *curve) for curve in curves]).T[..., None]
-    axes.plot(grid, statistics.iqm(values), color=colour)
-    if curves[1:]:
-        bounds = [statistics.interval(statistics.iqm, scores, resamples=2000) for scores in values]
-        axes.fill_between(grid, *np.array(bounds).T, color=colour, alpha=0.15, linewidth=0)
-
-
-def plot_comparison(workdir: str | os.PathLike[str]) -> "Figure":
-    """Plots each arm's curves over the budget, with 95% intervals over seeds, in matplotlib.
-
-    Args:
-        workdir: The folder of a comparison, finished or not.
-    """
-    plan = Comparison.open(location(workdir))
-    runs = {arm.folder: list(finished_runs(plan, arm).values()) for arm in plan.arms}
-    figure, (accuracy, final, by_source, time, *others) = _panels(8 + len(runs))
-    every = [lines for own in runs.values() for lines in own]
-    sources, names = _colours(_sources(every)), [*map(_plain, runs)]
-    if remark := _left_out(every):
-        figure.supxlabel(remark, fontsize="medium")
-    colours = {name: f"C{number}" for number, name in enumerate(runs)}
-    phases = {
-        name: f"{shade:.2f}"
-        for name, shade in zip(_phase_seconds(every), np.linspace(0.1, 0.9, 7), strict=False)
-    }
-    curves = dict(zip(["eval/accuracy", *_CURVES], [accuracy, *others], strict=False))
-    for place, (name, own) in enumerate(runs.items()):
-        for key, axes in curves.items():
-            _band(axes, own, key, plan.budget, colours[name])
-        ends = [lines[-1] for lines in own]
-        final.plot(
-            [x["eval/accuracy"] for x in ends],
-            [place] * len(ends),
-            "o",
-            color=colours[name],
-            alpha=0.6,
-        )
-        means = [
-            np.mean([x.get(f"eval/accuracy/{s}", np.nan) for x in ends] or np.nan) for s in sources
-        ]
-        by_source.plot(means, "o-", color=colours[name], markersize=3)
-        seconds = [_phase_seconds(own).get(phase, 0) for phase in phases]
-        time.barh(place, seconds, left=np.cumsum(seconds) - seconds, color=[*phases.values()])
-        _weights(
-            weights := others[len(_CURVES) + place], own[0] if own else [], sources, plan.budget
-        )
-        weights.set_title(f"Curriculum of {names[place]}, first seed")
-    for axes, title in zip(curves.values(), ["Held-out accuracy", *_CURVES.values()], strict=True):
-        axes.set(title=title, xlabel=_UNITS[plan.budget])
-        _note_if_empty(axes)
-    for axes, title in ((final, "Final accuracy of each seed"), (time, "Seconds in each phase")):
-        axes.set_yticks(range(len(runs)), names)
-        axes.set(title=title, ylim=(len(runs) - 0.5, -0.5))
-    by_source.set_xticks(
-        range(len(sources)), [*map(_plain, sources)], rotation=45, ha="right", fontsize="small"
-    )
-    by_source.set_title("Final accuracy of each source")
-    _legend(figure, colours, loc="outside right upper")
-    _legend(time, phases, loc="upper left", bbox_to_anchor=(1, 1))
-    _legend(figure, sources, loc="outside right lower")
+    figure = figure_of(run_panels(metrics))
+    if caption := left_out([metrics]):
+        figure.supxlabel(caption, fontsize="medium")
     return figure
 
 
@@ -229,7 +183,7 @@ def search_curves(line: Mapping[str, float]) -> dict[str, list[tuple[int, float,
     return {
         title: [
             (n, line[f"eval/search/tokens/{name}@{n}"], line[f"eval/search/{name}@{n}"])
-            for n in sorted(map(int, _suffixes([[line]], f"eval/search/{name}@")))
+            for n in sorted(map(int, suffixes([[line]], f"eval/search/{name}@")))
         ]
         for name, title in METHODS.items()
     }
@@ -237,8 +191,11 @@ def search_curves(line: Mapping[str, float]) -> dict[str, list[tuple[int, float,
 
 def plot_search(line: Mapping[str, float]) -> "Figure":
     """Plots accuracy against tokens spent, from what `evaluate(..., search=True)` returns."""
-    figure, (axes,) = _panels(1, columns=1)
-    figure.set_size_inches(6.5, 4)
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.5, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
     for title, points in search_curves(line).items():
         _, tokens, accuracies = np.array(points).reshape(-1, 3).T
         axes.plot(tokens, accuracies, "o-", markersize=4, label=title)

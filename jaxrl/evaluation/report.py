@@ -1,58 +1,27 @@
 """One offline page for a run or a comparison."""
 
-import io
 import itertools
 import json
-import os
-import warnings
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 import jinja2
 
 from jaxrl.evaluation import summary
 from jaxrl.evaluation.comparison import PLAN_FILE, Comparison
-from jaxrl.evaluation.figures import plot_comparison, plot_metrics
+from jaxrl.evaluation.comparison_figures import ComparisonFigures
+from jaxrl.evaluation.diagnostics import Finding
+from jaxrl.evaluation.figures import left_out, run_panels
+from jaxrl.evaluation.panels import Panel, svg_of
 from jaxrl.runtime.credentials import without_secrets
 from jaxrl.runtime.run_folder import RunFolder
-from jaxrl.runtime.storage import absolute, location, write_whole
+from jaxrl.runtime.storage import absolute, write_whole
 
 _MOST_TRANSCRIPTS = 1000
 
 
-def write_report(workdir: str | os.PathLike[str]) -> Path:
-    """Writes report.html into `workdir`, a run or a comparison, and returns the file's path.
-
-    The run or the comparison need not have finished.
-    """
-    path = location(workdir)
-    parts = _of_comparison(path) if (path / PLAN_FILE).exists() else _of_run(RunFolder(path))
-    figure = parts.pop("figure")
-    # The drawing's own words are outlines, which cannot be searched or read aloud.
-    parts["remarks"] = [*parts["remarks"], *filter(None, [figure.get_supxlabel()])]
-    with warnings.catch_warnings(), io.StringIO() as drawing:
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(drawing, format="svg", metadata={"Date": None})
-        curves = "<svg" + drawing.getvalue().partition("<svg")[2]
-    samples = parts.pop("samples")
-    count = min(len(samples), _MOST_TRANSCRIPTS)
-    shown = [samples[(n + 1) * len(samples) // count - 1] for n in reversed(range(count))]
-    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True).render(
-        name=absolute(path).name, curves=curves, samples=shown, logged=len(samples), **parts
-    )
-    write_whole(path / "report.html", page)
-    return path / "report.html"
-
-
-def _samples(folder: RunFolder) -> list[dict[str, Any]]:
-    timings = itertools.chain(folder.read("timings"), itertools.repeat({}))
-    return [
-        sample | timing for sample, timing in zip(folder.read("samples"), timings, strict=False)
-    ]
-
-
-def _of_run(folder: RunFolder) -> dict[str, Any]:
+def write_run_report(folder: RunFolder, findings: Sequence[Finding]) -> Path:
     config, metrics = folder.config(), folder.read("metrics")
     evaluations = [line for line in metrics if "eval/problems" in line]
     ends = [evaluations[0], *evaluations[1:][-1:]] if evaluations else []
@@ -62,25 +31,77 @@ def _of_run(folder: RunFolder) -> dict[str, Any]:
         for key in keys
         if not key.startswith("eval/accuracy/") and "/low/" not in key and "/high/" not in key
     ]
-    return dict(
-        figure=plot_metrics(metrics),
-        table=[["held out", *(f"step {line['step']}" for line in ends)], *rows],
-        remarks=[],
-        samples=_samples(folder),
+    return _write_page(
+        folder.path,
+        run_panels(metrics),
+        _samples(folder),
+        title=_title(config),
+        about=f"A run, at step {metrics[-1]['step']}" if metrics else "A run that has not begun",
+        table=[["held out", *(f"step {line['step']}" for line in ends)], *rows] if ends else [],
+        findings=findings,
+        caption=left_out([metrics]),
         config=json.dumps(config, indent=2),
     )
 
 
-def _of_comparison(path: Path) -> dict[str, Any]:
+def write_comparison_report(path: Path) -> Path:
     plan = Comparison.open(path)
-    rows, firsts = (
-        summary.summarize_arms(plan),
-        ((a, plan.run(a, plan.seeds[0])) for a in plan.arms),
-    )
-    return dict(
-        figure=plot_comparison(path),
+    rows = summary.summarize_arms(plan)
+    drawn = ComparisonFigures(plan, rows)
+    firsts = ((arm, plan.run(arm, plan.seeds[0])) for arm in plan.arms)
+    sizes = f"{_count(len(plan.arms), 'arm')} on {_count(len(plan.seeds), 'seed')}"
+    return _write_page(
+        path,
+        drawn.panels(),
+        [x | {"arm": arm.folder} for arm, run in firsts for x in _samples(run)],
+        title=_title(plan.arms[0].config),
+        about=f"A comparison of {sizes}, by {plan.metric} at equal {plan.budget}",
         table=summary.table(rows),
         remarks=summary.remarks(rows),
-        samples=[x | {"arm": arm.folder} for arm, run in firsts for x in _samples(run)],
+        caption="Curves are interquartile means over seeds, and bands their 95% intervals. "
+        + drawn.caption(),
         config=json.dumps(without_secrets(json.loads((path / PLAN_FILE).read_bytes())), indent=2),
     )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _title(config: Mapping[str, Any]) -> str:
+    """Names the model and the task, as far as a stored config does."""
+    model, data = config.get("model", {}), config.get("data", {})
+    name = _last_part(model.get("path", ""))
+    if not name and (layers := model.get("builtin", {}).get("layers")):
+        name = f"A built-in model of {_count(layers, 'layer')}"
+    task = _last_part(data.get("path") or config.get("task", {}).get("name", ""))
+    return " on ".join(filter(None, [name, task]))
+
+
+def _last_part(path: str) -> str:
+    """Shortens a local path to its last part. A hub's name keeps its owner."""
+    return PurePath(path).name if path.startswith(("/", ".", "~")) else path
+
+
+def _samples(folder: RunFolder) -> list[dict[str, Any]]:
+    timings = itertools.chain(folder.read("timings"), itertools.repeat({}))
+    return [
+        sample | timing for sample, timing in zip(folder.read("samples"), timings, strict=False)
+    ]
+
+
+def _write_page(
+    path: Path, panels: Sequence[Panel], samples: Sequence[dict[str, Any]], **parts: Any
+) -> Path:
+    count = min(len(samples), _MOST_TRANSCRIPTS)
+    shown = [samples[(n + 1) * len(samples) // count - 1] for n in reversed(range(count))]
+    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    page = jinja2.Template(template, autoescape=True).render(
+        name=absolute(path).name,
+        panels=[svg_of(panel) for panel in panels],
+        samples=shown,
+        logged=len(samples),
+        **parts,
+    )
+    write_whole(path / "report.html", page)
+    return path / "report.html"

@@ -179,6 +179,8 @@ def _table(*rows: list[str]) -> str:
 
 def _flag(action: argparse.Action) -> list[str]:
     value = action.metavar or ",".join(action.choices or ()) or action.dest.upper()
+    if not action.option_strings:
+        return [f"`{value}`", action.help or UNEXPLAINED]
     flag = action.option_strings[0] + ("" if action.nargs == 0 else f"={value}")
     return [f"`{flag}`", (action.help or UNEXPLAINED) + " (required)" * action.required]
 
