@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxrl.evaluation.curves import Lines, spent
 from jaxrl.evaluation.panels import (
     Panel,
     count_ticks,
@@ -14,7 +15,6 @@ from jaxrl.evaluation.panels import (
     percent_ticks,
     rows_height,
 )
-from jaxrl.evaluation.curves import Lines, spent
 from jaxrl.probes.searching import METHODS
 from jaxrl.statistics.samples import wilson
 

@@ -62,8 +62,8 @@ CASES = {
 FAILING = made_up.metrics(CASES["every group fails"][0])
 
 
-def shown(lines, config={}):
-    history = History.of(lines, config)
+def shown(lines, config=None):
+    history = History.of(lines, config or {})
     return {s.name: found for s in SYMPTOMS if s.test and (found := s.test(history))}
 
 

@@ -25,7 +25,7 @@ HEALTHY = {
 }
 
 
-def metrics(changes={}, steps=100, seed=0, noise=0.0):
+def metrics(changes=None, steps=100, seed=0, noise=0.0):
     """A healthy run's lines, with `changes` in the form of HEALTHY. `noise` is relative."""
     rng, lines = np.random.default_rng(seed), []
     for step in range(steps + 1):
@@ -34,7 +34,7 @@ def metrics(changes={}, steps=100, seed=0, noise=0.0):
             line |= {"gradient_norm": 1.0, "tokens/sampled": 12_500, "seconds": 0.4, "compiles": 0}
         if evaluated := step % 10 == 0 or step == steps:
             line["eval/problems"] = 500
-        for key, value in (HEALTHY | changes).items():
+        for key, value in (HEALTHY | (changes or {})).items():
             if evaluated if key.startswith("eval/") else step:
                 value = value(step / steps) if callable(value) else value
                 if noise and value is not None:
@@ -54,9 +54,9 @@ def run(path, config, lines):
     return path
 
 
-def comparison(path, logs, config={}, **settings):
+def comparison(path, logs, config=None, **settings):
     """`logs` has for each arm the lines of each seed that has finished."""
-    arms = [Arm(name, f"arm_{n}", config, [{}]) for n, name in enumerate(logs)]
+    arms = [Arm(name, f"arm_{n}", config or {}, [{}]) for n, name in enumerate(logs)]
     seeds = [*range(max(1, *map(len, logs.values())))]
     plan = Comparison(path, arms, seeds, [], "tokens", 0, None, **settings).claim()
     for arm in arms:
