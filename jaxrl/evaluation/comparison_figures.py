@@ -13,14 +13,15 @@ from jaxrl.evaluation.comparison import Comparison
 from jaxrl.evaluation.curves import Curve, Lines
 from jaxrl.evaluation.panels import (
     Panel,
+    escaped,
     figure_of,
-    labels,
     name_rows,
     percent_ticks,
     rows_height,
+    shortened,
 )
 from jaxrl.evaluation.summary import arm_curves, finished_runs, summarize_arms
-from jaxrl.evaluation.wording import Row, is_share
+from jaxrl.evaluation.wording import Row, is_share, short_names
 from jaxrl.runtime.storage import location
 from jaxrl.statistics import runs as statistics
 
@@ -41,14 +42,11 @@ class ComparisonFigures:
         self._plan, self._rows = plan, rows
         self._runs = [list(finished_runs(plan, arm).values()) for arm in plan.arms]
         self._every = [lines for own in self._runs for lines in own]
-        recipes = [arm.recipe for arm in plan.arms]
-        self._names = [
-            x if recipes.count(x) == 1 else f"{x} ({n + 1})" for n, x in enumerate(recipes)
-        ]
+        self._names = shortened(short_names(rows))
         ran = [place for place in range(1, len(rows)) if rows[place]["seeds"]]
-        # Of many arms, those that differ most from the baseline get the colours.
-        widest = sorted(ran, key=lambda place: -abs(rows[place].get("difference") or 0))
-        coloured = [0, *sorted(widest[: len(_COLOURS) - 1])]
+        # Of many arms, the four best and the two worst get the colours.
+        ranked = sorted(ran, key=lambda place: -plan.sign * rows[place]["final"])
+        coloured = [0, *sorted({*ranked[:4], *ranked[-2:]})]
         self._colours = dict(zip(coloured, _COLOURS, strict=False))
         self._grey = [place for place in ran if place not in coloured]
         self._in_points = is_share(plan.metric)
@@ -60,10 +58,12 @@ class ComparisonFigures:
         """Returns those for which the finished runs have logged anything, the metric's first."""
         metric, sources = self._plan.metric, figures.source_colours(self._every)
         titles = {"eval/accuracy": "Held-out accuracy"} | figures.CURVES
-        name = titles.pop(metric, labels([metric])[0])
+        name = titles.pop(metric, shortened([metric], 32)[0])
         others = [self._curves(key, title, self._series(key)) for key, title in titles.items()]
+        # The main panel grows with the one beside it.
+        height = float(np.clip(rows_height(len(self._rows)) - 1, 2.8, 6))
         return [
-            *self._curves(metric, name, self._judged()),
+            *(main._replace(height=height) for main in self._curves(metric, name, self._judged())),
             *self._finals(name),
             *self._differences("Final score", "difference", "difference_interval"),
             *self._differences("Area under the curve", "area_difference", "area_interval"),
@@ -102,7 +102,7 @@ class ComparisonFigures:
             return []
         legend = {self._names[n]: colour for n, colour in self._colours.items() if n in curves}
         if grey := [place for place in self._grey if place in curves]:
-            legend[f"{len(grey)} nearer to the baseline"] = _GREY
+            legend[f"{len(grey)} more, between best and worst"] = _GREY
 
         def draw(axes: Any) -> None:
             for place in sorted(curves, key=lambda place: place not in grey):
@@ -127,6 +127,7 @@ class ComparisonFigures:
                 axes.set_xlabel("a cross is a run that diverged")
             if self._in_points:
                 percent_ticks(axes.xaxis)
+            axes.grid(axis="y", color="#eeeeee")
             name_rows(axes, self._names)
 
         if not any(row["scores"] for row in self._rows):
@@ -136,16 +137,15 @@ class ComparisonFigures:
         ]
 
     def _differences(self, title: str, key: str, interval: str) -> list[Panel]:
-        places = [
-            place for place, row in enumerate(self._rows) if place and row.get(key) is not None
-        ]
+        places = [place for place, row in enumerate(self._rows) if place and row[key] is not None]
         scale = 100 if self._in_points else 1
 
         def draw(axes: Any) -> None:
             axes.axvline(0, color="black", linewidth=0.8)
+            axes.grid(axis="y", color="#eeeeee")
             for height, place in enumerate(places):
                 row, colour = self._rows[place], self._colour(place)
-                ends = [scale * end for end in row.get(interval) or () if end is not None]
+                ends = [scale * end for end in row[interval] if end is not None]
                 axes.plot(ends, [height] * len(ends), color=colour, marker="|")
                 axes.plot(scale * row[key], height, "o", color=colour, markersize=5)
             name_rows(axes, [self._names[place] for place in places])
@@ -172,14 +172,14 @@ class ComparisonFigures:
         known = cells[np.isfinite(cells)]
         if len(sources) < 2 or not known.size or np.ptp(known) < 1e-6:
             return []
-        draw = functools.partial(_draw_table, cells, self._names, names := labels(sources, 24))
+        draw = functools.partial(_draw_table, cells, self._names, names := shortened(sources, 24))
         return [Panel(title, draw, height=rows_height(len(cells)) + 0.04 * max(map(len, names)))]
 
     def _curricula(self, sources: Mapping[str, Any]) -> list[Panel]:
         panels = []
         for place in self._colours:
             if own := self._runs[place]:
-                title = f"Draws of {labels(self._names, 32)[place]}, first seed"
+                title = f"Draws of {shortened(self._names, 32)[place]}, first seed"
                 panels += figures.curriculum_panels(title, own[0], sources, self._plan.budget)
         return panels
 
@@ -225,7 +225,7 @@ def _draw_table(cells: np.ndarray, rows: Sequence[str], columns: Sequence[str], 
             style = dict(ha="center", va="center", fontsize=7, in_layout=False)
             axes.text(x, y, f"{100 * share:.0f}", color=colour, **style)
     slant = dict(rotation=50, ha="right", rotation_mode="anchor")
-    axes.set_xticks(range(len(columns)), columns, fontsize=8, **slant)
+    axes.set_xticks(range(len(columns)), [*map(escaped, columns)], fontsize=8, **slant)
     name_rows(axes, rows)
     axes.spines[:].set_visible(False)
 

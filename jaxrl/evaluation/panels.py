@@ -1,7 +1,6 @@
 """Panels that draw themselves: side by side in one figure, or each as an SVG for a page."""
 
 import io
-import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,25 +28,40 @@ class Panel(NamedTuple):
     height: float = 2.8
 
 
-def labels(names: Sequence[str], most: int = 2 * _LINE_LETTERS) -> list[str]:
-    """Returns users' names as distinct labels: short, with no control codes and no formulas."""
-    half = most // 2
-    short = [x if len(x) <= most else f"{x[: half - 1]}…{x[-half:]}" for x in names]
-    short = ["".join(c if c.isprintable() else "?" for c in name) for name in short]
-    numbered = (f"{x} ({n + 1})" if short.count(x) > 1 else x for n, x in enumerate(short))
-    return [name.replace("$", r"\$") for name in numbered]
+def shortened(names: Sequence[str], most: int = 2 * _LINE_LETTERS) -> list[str]:
+    """Returns names of at most `most` letters. Those that are then the same end in their place."""
+
+    def cut(name: str, room: int) -> str:
+        return name if len(name) <= room else f"{name[: (room - 1) // 2]}…{name[-(room // 2) :]}"
+
+    short = [cut(name, most) for name in names]
+    return [
+        f"{cut(name, most - 5)} ({n + 1})" if short.count(short[n]) > 1 else short[n]
+        for n, name in enumerate(names)
+    ]
+
+
+def escaped(text: str) -> str:
+    """Keeps users' text from reaching matplotlib as control codes, or as a formula."""
+    return "".join(c if c.isprintable() else "?" for c in text).replace("$", r"\$")
 
 
 def name_rows(axes: Any, names: Sequence[str]) -> None:
     """Labels a row for each name, from the top down."""
-    wrapped = ["\n".join(_lines(label)) for label in labels(names)]
+    wrapped = ["\n".join(map(escaped, _lines(name))) for name in shortened(names)]
     axes.set_yticks(range(len(names)), wrapped, fontsize=8, linespacing=0.95)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
 
 
-def _lines(label: str) -> list[str]:
-    return textwrap.wrap(label, max(_LINE_LETTERS, len(label) // 2 + 1), break_on_hyphens=False)
+def _lines(name: str) -> list[str]:
+    """Splits a long name in two, after a comma if there is one near its middle."""
+    if len(name) <= _LINE_LETTERS:
+        return [name]
+    commas = (n + 1 for n, letter in enumerate(name) if letter == ",")
+    fitting = (n for n in commas if max(n, len(name) - n) <= _LINE_LETTERS + 4)
+    split = max(fitting, default=len(name) // 2)
+    return [name[:split], name[split:]]
 
 
 def rows_height(count: int) -> float:
@@ -69,7 +83,7 @@ def percent_ticks(axis: Any) -> None:
 
 def _legend_shape(panel: Panel) -> tuple[int, int]:
     """Returns the columns and the rows of a legend that is no wider than its panel."""
-    widest = max(map(len, labels([*panel.legend])), default=0)
+    widest = max(map(len, shortened([*panel.legend])), default=0)
     columns = max(_LEGEND_LETTERS // (widest + 6), 1)
     return columns, -(-len(panel.legend) // columns)
 
@@ -88,11 +102,11 @@ def _draw(panel: Panel, figure: Any) -> None:
     axes.tick_params(labelsize=9)
     axes.xaxis.label.set_size(9)
     panel.draw(axes)
-    figure.suptitle(panel.title, fontsize=10.5, x=0.01, ha="left", fontweight="bold")
+    figure.suptitle(escaped(panel.title), fontsize=10.5, x=0.01, ha="left", fontweight="bold")
     if panel.legend:
         figure.legend(
             [Patch(color=colour) for colour in panel.legend.values()],
-            labels([*panel.legend]),
+            [*map(escaped, shortened([*panel.legend]))],
             loc="outside lower center",
             ncols=_legend_shape(panel)[0],
             frameon=False,

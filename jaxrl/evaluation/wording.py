@@ -39,7 +39,7 @@ def table(rows: Sequence[Row]) -> list[list[str]]:
             row["area_verdict"],
             f"{_count(row['to_target'])} ({row['reached']}/{row['seeds']})",
         ]
-        for name, row in zip(_short_names(rows), rows, strict=True)
+        for name, row in zip(short_names(rows), rows, strict=True)
     ]
 
 
@@ -57,7 +57,7 @@ def remarks(rows: Sequence[Row]) -> list[str]:
 def _score(row: Row, value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.1%}" if _SHARE.search(row["metric"]) else _number(value)
+    return f"{value:.1%}" if is_share(row["metric"]) else _number(value)
 
 
 def _number(value: float, sign: str = "") -> str:
@@ -66,11 +66,11 @@ def _number(value: float, sign: str = "") -> str:
 
 def _gap(row: Row, value: float, sign: str = "") -> str:
     """A difference between shares is in percentage points."""
-    return f"{100 * value:{sign}.1f}" if _SHARE.search(row["metric"]) else _number(value, sign)
+    return f"{100 * value:{sign}.1f}" if is_share(row["metric"]) else _number(value, sign)
 
 
 def _points(row: Row, value: float, sign: str = "") -> str:
-    return _gap(row, value, sign) + " points" * bool(_SHARE.search(row["metric"]))
+    return _gap(row, value, sign) + " points" * is_share(row["metric"])
 
 
 def _difference(row: Row, mean: float | None, high: float | None) -> str:
@@ -86,7 +86,7 @@ def _count(value: float | None) -> str:
     return _number(value / size) + unit
 
 
-def _short_names(rows: Sequence[Row]) -> list[str]:
+def short_names(rows: Sequence[Row]) -> list[str]:
     """Cuts the dotted keys in long names to their last part, unless that confuses two arms."""
     names = [row["recipe"] for row in rows]
     short = [re.sub(r"(?<=,)[\w.]+\.(?=\w+=)", "", x) if x[_NAME_WIDTH:] else x for x in names]

@@ -148,8 +148,8 @@ def test_a_remedy_is_offered_only_if_the_data_has_what_it_needs(tmp_path):
 
 
 def test_a_runs_own_method_and_budget_are_kept(tmp_path):
-    found = finding(tmp_path / "a", tiny_config("dapo,rloo,dump", budget__tokens=2_000_000))
-    assert found.remedies == ["arpo"] and "--recipe=advantage.name=rloo " in found.command
+    found = finding(tmp_path / "a", tiny_config("arpo,rloo,dump", budget__tokens=2_000_000))
+    assert found.remedies == ["dapo"] and "--recipe=advantage.name=rloo " in found.command
     assert found.command.endswith("--budget=tokens --amount=2000000")
     collapsing = made_up.metrics(CASES["entropy collapses"][0])
     assert "w_reinforce" in finding(tmp_path / "b", tiny_config(), collapsing).remedies
