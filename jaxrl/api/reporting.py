@@ -72,7 +72,7 @@ class _Remedies:
             return Finding(symptom.name, evidence, [], "", note)
         config = self._inputs[0]
         if not (arms := [*itertools.islice(_arms(symptom, *self._inputs), _MOST_REMEDIES)]):
-            note = "It has each remedy already, lacks what one needs, or conflicts with it."
+            note = "No remedy fits: the run has it already, lacks its needs, or conflicts with it."
             return Finding(symptom.name, evidence, [], "", note)
         # The baseline must leave the run's config as it is.
         plain_grpo = not changes_of(RECIPES["grpo"], config)
@@ -121,20 +121,31 @@ def _arms(
 
 
 def _adds_to(entry: Recipe, config: dict[str, Any]) -> bool:
-    """Whether it changes the config, without undoing a method that the config already has.
+    """Whether it changes the config, and neither undoes nor conflicts with the config's method.
 
     A run does not store its recipes, so its method is every piece that is not the default.
     """
-    usual, changes = flatten(plain(resolve({}))), changes_of(entry, config)
+    usual, values = flatten(plain(resolve({}))), flatten(config)
+    changes = changes_of(entry, config)
     chosen = [
         key
-        for key, value in flatten(config).items()
+        for key, value in values.items()
         if key.endswith(".name") and key.partition(".")[0] in stage_defaults()
         if value != usual.get(key)
     ]
-    undone = any(key in changes or key.startswith(entry.excludes) for key in chosen)
-    return (
-        bool(changes)
-        and not undone
-        and not (config["phases"] and "phases" in entry.changes(config))
-    )
+    if any(key in changes or key.startswith(entry.excludes) for key in chosen):
+        return False
+    if config["phases"] and "phases" in entry.changes(config):
+        return False
+    strict = (x for x in RECIPES.values() if any(key.startswith(x.excludes) for key in changes))
+    return bool(changes) and not any(_has(x, config) for x in strict if x.name not in entry.suits)
+
+
+def _has(entry: Recipe, config: dict[str, Any]) -> bool:
+    """Whether the config has every piece that the recipe names, whatever their settings."""
+    values = flatten(config)
+    try:
+        named = {k: x for k, x in flatten(entry.changes(config)).items() if k.endswith(".name")}
+    except JaxrlError:
+        return False
+    return bool(named) and all(values.get(key) == name for key, name in named.items())

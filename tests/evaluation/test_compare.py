@@ -101,7 +101,7 @@ def test_the_summary(tmp_path):
     assert [row["improvement"] for row in rows[1:3]] == pytest.approx([21 / 25, 0.5])
     assert [(row["to_target"], row["reached"]) for row in rows[:2]] == [(200, 3), (100, 5)]
     assert "these seeds cannot tell level from base" in remarks(rows)[2]
-    assert len(jaxrl.plot_comparison(tmp_path).axes) == 12
+    assert len(jaxrl.plot_comparison(tmp_path).axes) == 4
 
 
 @pytest.mark.parametrize(

@@ -148,13 +148,21 @@ def test_a_remedy_is_offered_only_if_the_data_has_what_it_needs(tmp_path):
 
 
 def test_a_runs_own_method_and_budget_are_kept(tmp_path):
-    found = finding(tmp_path / "a", tiny_config("arpo,rloo,dump", budget__tokens=2_000_000))
-    assert found.remedies == ["dapo"] and "--recipe=advantage.name=rloo " in found.command
+    found = finding(tmp_path / "a", tiny_config("rloo,dump", budget__tokens=2_000_000))
+    assert found.remedies == ["dapo", "arpo"] and "--recipe=advantage.name=rloo " in found.command
     assert found.command.endswith("--budget=tokens --amount=2000000")
-    collapsing = made_up.metrics(CASES["entropy collapses"][0])
-    assert "w_reinforce" in finding(tmp_path / "b", tiny_config(), collapsing).remedies
-    gated = tiny_config("pass_rate_filter")
-    assert "w_reinforce" not in finding(tmp_path / "c", gated, collapsing).remedies
+
+
+@pytest.mark.parametrize(("own", "other"), [("dapo", "arpo"), ("arpo", "dapo")])
+def test_a_remedy_that_the_run_has_or_conflicts_with_is_left_out(own, other, tmp_path):
+    with pytest.raises(jaxrl.JaxrlError, match="conflict"):
+        tiny_config([own, other])
+    assert finding(tmp_path, tiny_config(own)).remedies == ["sari"]
+
+
+def test_a_run_that_no_remedy_fits_says_so(tmp_path):
+    found = finding(tmp_path, tiny_config("dapo,dump"))
+    assert not found.command and "No remedy fits" in found.note
 
 
 @pytest.mark.parametrize(
