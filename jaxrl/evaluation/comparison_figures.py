@@ -169,8 +169,10 @@ class ComparisonFigures:
             return float(np.mean(values or np.nan))
 
         cells = np.array([[cell(own, prefix + source) for source in sources] for own in self._runs])
-        known = cells[np.isfinite(cells)]
-        if len(sources) < 2 or not known.size or np.ptp(known) < 1e-6:
+        known = cells[np.isfinite(cells).any(-1)]
+        if len(sources) < 2 or not known.size:
+            return []
+        if prefix.startswith("curriculum/") and np.allclose(known, known[0]):
             return []
         draw = functools.partial(_draw_table, cells, self._names, names := shortened(sources, 24))
         return [Panel(title, draw, height=rows_height(len(cells)) + 0.04 * max(map(len, names)))]
@@ -216,7 +218,7 @@ def _draw_band(axes: Any, curves: Sequence[np.ndarray], colour: str, banded: boo
 
 
 def _draw_table(cells: np.ndarray, rows: Sequence[str], columns: Sequence[str], axes: Any) -> None:
-    most = np.nanmax(cells)
+    most = np.nanmax(cells) or 1
     edges = (np.arange(count + 1) - 0.5 for count in reversed(cells.shape))
     axes.pcolormesh(*edges, cells, cmap="Blues", vmin=0, vmax=most)
     for (y, x), share in np.ndenumerate(cells):
