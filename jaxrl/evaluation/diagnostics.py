@@ -151,6 +151,16 @@ def stale_updates(run: History) -> str:
 
 
 def wasted_sources(run: History) -> str:
+    """Held-out scores show idle sources or, as not all may be held out, the groups do."""
+    if found := _idle_sources(run):
+        return found
+    count = len({key for line in run.steps for key in line if key.startswith("curriculum/prob/")})
+    if count < 2 or not (found := _idle_groups(run, 0.15, 0.85)):
+        return ""
+    return f"{found} So most draws from the {count} sources were too easy or too hard."
+
+
+def _idle_sources(run: History) -> str:
     """Half of the draws go to sources that stayed under 10% or over 90%, while others did not."""
     if not run.evaluated_late:
         return ""

@@ -120,6 +120,13 @@ def test_a_run_under_way_is_not_judged_by_an_old_evaluation():
     assert not shown(lines)
 
 
+def test_waste_is_found_in_sources_that_are_not_held_out():
+    idle = {"accuracy": 0.5, "advantage/zero": 0.8, "curriculum/prob/a": 0.5}
+    assert not shown(made_up.metrics(idle))
+    found = shown(made_up.metrics(idle | {"curriculum/prob/b": 0.5}))
+    assert [*found] == ["sources waste samples"] and "80% had no" in found["sources waste samples"]
+
+
 def test_updates_that_were_not_finite_are_instability():
     found = shown(made_up.metrics({"skipped": lambda t: float(t in (0.4, 0.9))}))
     assert "in 2 of 100 steps, first in step 40" in found["training is unstable"]
