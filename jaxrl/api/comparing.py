@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxrl.api.reporting import write_report
 from jaxrl.api.training import load_config
 from jaxrl.config.in_memory import holds_data, label_data
 from jaxrl.config.needs import is_offline
@@ -18,7 +19,6 @@ from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation.comparison import ACCURACY, BUDGETS, PLAN_FILE, Arm, Comparison, folder_names
 from jaxrl.evaluation.metric_check import require_in_dry_runs, unsettled_arms
 from jaxrl.evaluation.places import choose_places
-from jaxrl.evaluation.report import write_report
 from jaxrl.evaluation.run_arms import require_same_data
 from jaxrl.evaluation.scheduling import all_jobs, run_all
 from jaxrl.evaluation.summary import summarize_arms
