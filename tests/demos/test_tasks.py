@@ -8,7 +8,8 @@ from jaxrl.config.problems import load_task
 from jaxrl.config.schema import resolve
 from jaxrl.demos.tasks.digits import reverse_digits, smallest_number
 from jaxrl.demos.tasks.knights_knaves import knights_knaves, solutions
-from jaxrl.demos.tasks.products import products
+from jaxrl.demos.tasks.products import mixed_products, products
+from jaxrl.errors import JaxrlError
 from jaxrl.rewards import REWARDS
 
 
@@ -80,3 +81,44 @@ def test_every_trace_of_a_product_is_right_and_some_use_code():
         left, right = map(int, problem.prompt.rstrip("=").split("*"))
         assert problem.answer == str(left * right)
         assert REWARDS["boxed"](problem.solution, problem.answer)["reward"] == 1
+
+
+def factors_of(problem):
+    return [int(word) for word in problem.prompt.split() if word.isdigit()]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mixed_products_have_right_solutions_and_code_for_every_size(seed):
+    task = mixed_products(sizes=["1x1", "1x3", "2x2"], train=200, tool_share=0.25, seed=seed)
+    for problem in [*task.train, *task.heldout]:
+        left, right = factors_of(problem)
+        assert problem.source == f"{len(str(left))}x{len(str(right))}"
+        assert problem.answer == str(left * right)
+        assert problem.solution.endswith(f"\\boxed{{{left * right}}}")
+        assert ("<code>" in problem.solution) == (f"print({left} * {right})" in problem.solution)
+    for size in ("1x1", "3x1", "2x2"):
+        coded = ["<code>" in p.solution for p in task.train if p.source == size]
+        assert len(coded) == 200 and 30 < sum(coded) < 70
+
+
+def test_no_held_out_product_is_trained_on_in_either_order():
+    task = mixed_products(sizes=["1x1", "2x1", "1x2"], train=1000, heldout=30)
+    trained, held = (
+        {frozenset(factors_of(p)) for p in part} for part in (task.train, task.heldout)
+    )
+    # There are 36 pairs of the digits 2 to 9, of which half at most are held out.
+    assert len(held) == len(task.heldout) == 18 + 30 and not trained & held
+    assert len(trained | held) == 36 + 90 * 8
+
+
+def test_mixed_products_without_code_are_the_same_problems():
+    mixed, text = mixed_products(), mixed_products(tool_share=0)
+    assert text.heldout == mixed.heldout and not any("<code>" in p.solution for p in text.train)
+    for ours, theirs in zip(text.train, mixed.train, strict=True):
+        assert ours.prompt == theirs.prompt and (ours == theirs or "<code>" in theirs.solution)
+
+
+@pytest.mark.parametrize("sizes", [[], ["2"], ["0x1"], "2x1", [21]])
+def test_a_bad_size_of_product_is_named(sizes):
+    with pytest.raises(JaxrlError, match=r"task\.sizes must be a list"):
+        mixed_products(sizes=sizes)

@@ -1,11 +1,15 @@
-"""Multiplication that a small model cannot do in its head, for learning to use the interpreter."""
+"""Multiplication that is hard for a small model alone, for learning to use the interpreter."""
 
 import dataclasses
+import itertools
 import math
 import random
+import re
+from collections.abc import Sequence
 
 from jaxrl.demos.base import PIECES
 from jaxrl.demos.tasks.digits import draw_numbered
+from jaxrl.errors import JaxrlError
 from jaxrl.problem import Problem, Task
 
 
@@ -44,3 +48,53 @@ def products(
         solution = code + answer if rng.random() < tool_share else answer
         problems[index] = dataclasses.replace(asked, solution=solution)
     return Task(problems, task.heldout)
+
+
+@PIECES.add("task")
+def mixed_products(
+    *,
+    sizes: Sequence[str] = ("1x1", "2x1", "3x1", "2x2"),
+    train: int = 500,
+    heldout: int = 16,
+    tool_share: float = 0.25,
+    seed: int = 0,
+) -> Task:
+    """Multiply numbers of several sizes, of which a pretrained model can do some without code.
+
+    A size such as "3x1" gives the digits of each factor, and is a source. `train` and `heldout`
+    count problems for each size, and a size with too few repeats those that it trains on. About
+    `tool_share` of the solutions use code, whatever their size.
+    """
+    if not sizes or not all(re.fullmatch(r"[1-9]x[1-9]", str(size)) for size in sizes):
+        raise JaxrlError(f'task.sizes must be a list such as ["2x1", "3x3"], not {sizes!r}.')
+    rng = random.Random(seed)
+    trained: list[Problem] = []
+    held: list[Problem] = []
+    digits = ((int(size[0]), int(size[2])) for size in sizes)
+    for longer, shorter in dict.fromkeys((max(pair), min(pair)) for pair in digits):
+        pairs, source = _draw_factors(longer, shorter, train + heldout, rng), f"{longer}x{shorter}"
+        cut = min(heldout, len(pairs) // 2)
+        held += [_product(pair, source, code=False) for pair in pairs[:cut]]
+        for pair in itertools.islice(itertools.cycle(pairs[cut:]), train):
+            trained.append(_product(pair, source, code=rng.random() < tool_share))
+    return Task(trained, held)
+
+
+def _draw_factors(
+    longer: int, shorter: int, count: int, rng: random.Random
+) -> list[tuple[int, int]]:
+    """Draws distinct pairs, larger factor first, so that none is another in reverse."""
+    lefts, rights = (range(max(10 ** (n - 1), 2), 10**n) for n in (longer, shorter))
+    most = math.comb(len(lefts) + 1, 2) if longer == shorter else len(lefts) * len(rights)
+    pairs: dict[tuple[int, int], None] = {}
+    while len(pairs) < min(count, most):
+        left, right = rng.choice(lefts), rng.choice(rights)
+        pairs[max(left, right), min(left, right)] = None
+    return list(pairs)
+
+
+def _product(factors: tuple[int, int], source: str, *, code: bool) -> Problem:
+    expression, answer = " * ".join(map(str, factors)), math.prod(factors)
+    # SmolLM2 multiplies far better straight after "=" than inside a box, so text does that first.
+    working = f" <code>print({expression})</code>" if code else f" {answer}. "
+    return Problem(f"So {expression} =", str(answer), source, f"{working}\\boxed{{{answer}}}")
