@@ -14,6 +14,7 @@ from jaxrl.config.schema import flatten, plain
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.pieces import Registry
 from jaxrl.recipes.catalogue import CATALOGUE
+from jaxrl.recipes.scoreboard import scores_of
 
 Changes = Callable[[Mapping[str, Any]], Settings]
 
@@ -28,8 +29,8 @@ class Recipe:
         title: The title of its paper, or of the baseline.
         papers: The numbers of its papers in the catalogue. A baseline has none.
         status: "runs" once a test shows the mechanism at work from the command line, "shown" once
-            docs/results.md compares it over five seeds, and "text only" if its paper's own
-            setting, such as images, does not run.
+            it has a score on an admitted test bed, and "text only" if its paper's own setting,
+            such as images, does not run.
         needs: What the run must have, in words. The pieces themselves check for it.
         evaluates: Whether it only measures, and changes nothing about what the weights learn.
         excludes: Keys under which no other recipe may set anything.
@@ -72,7 +73,8 @@ def recipe(title: str, **details: Any) -> Callable[[Changes], Changes]:
 
     def add(changes: Changes) -> Changes:
         name = changes.__name__.removesuffix("_recipe")
-        RECIPES[name] = Recipe(name, changes, title, **details)
+        earned: dict[str, Any] = {"status": "shown" if scores_of(name) else "runs"}
+        RECIPES[name] = Recipe(name, changes, title, **earned | details)
         return changes
 
     return add

@@ -3,6 +3,9 @@
 from typing import NamedTuple
 
 
+SEEDS = 10
+
+
 class Bed(NamedTuple):
     """A built-in config, and how it is judged. Arms are written as `--recipe` takes them.
 
@@ -47,5 +50,51 @@ BEDS = {
         """easy_to_hard human_order climb sari multi_domain pcurl alp_gmm teach_my_agent qarl
         adcl_egsr ghpo,rollout.method.template= seele relift sasr rl_plus ampo carft light_r1 a_lol
         tensor_bleu self_referential sft""",
+    ),
+    "coin": Bed(
+        "As `needle`, but a coin pays one of the solved sources, so its advantages never shrink.",
+        "trains on the 2 learnable sources alone",
+        _LEARNABLE,
+        "dump sec alp_gmm pcl pass_rate_filter",
+    ),
+    "stale": Bed(
+        "Samples are 16 steps old, and each batch gives 4 updates.",
+        "samples from the newest weights",
+        "grpo,overlap.staleness=0",
+        "gspo cispo sapo nft rover remix truncated_is decoupled_ppo dr_grpo",
+    ),
+    "steps": Bed(
+        "An answer has 8 digits, each right 75% of the time. Only a whole right answer is paid.",
+        "is told which digits are right",
+        "grpo,rewards.oracle=right_digits,advantage=stepwise",
+        "",
+    ),
+    "answers": Bed(
+        "A problem has 9 right answers. The score is the share of them that 16 samples find.",
+        "is taught all 9 evenly",
+        "sft,rollout.method=habits,rollout.method.column=even,rollout.prompts=64",
+        "",
+        metric="eval/coverage/pass@16",
+    ),
+    "length": Bed(
+        "Replies think for up to 20 tokens, and need 4. The score is accuracy less 2.5 points a token.",
+        "pays that cost in its reward",
+        "grpo,shaping.oracle=token_cost",
+        "",
+        metric="eval/net/score",
+    ),
+    "votes": Bed(
+        "No answers are given. On three sources, the vote starts right 16%, 49% and 81% of the time.",
+        "has the true answers",
+        "grpo",
+        "",
+        metric="eval/sampled/pass@1",
+        baseline="majority_vote",
+    ),
+    "verifier": Bed(
+        "The verifier rejects 40% of the right answers, and accepts 20% of the wrong ones.",
+        "has the clean verifier",
+        "grpo,reward=exact_match",
+        "noisy_verifier",
     ),
 }

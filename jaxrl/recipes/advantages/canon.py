@@ -53,7 +53,6 @@ def canon(
     demo_settings=demos.WARM,
     departs="The default is the paper's Inter variant, split by entropy. `advantage.inter=0` is "
     "Intra, and `by=length` with `alpha=0.9` shortens answers. Use phases to move between them.",
-    status="shown",
 )
 def canon_recipe(config: Mapping[str, Any]) -> Settings:
     """Splits each group by entropy, and uses each half as the baseline of the other."""

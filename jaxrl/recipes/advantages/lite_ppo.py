@@ -12,7 +12,6 @@ from jaxrl.recipes.base import paper
     34,
     demo_settings=demos.WARM,
     departs="The loss is a token mean, as the paper's text says, although its config differs.",
-    status="shown",
 )
 def lite_ppo(config: Mapping[str, Any]) -> Settings:
     """Centres rewards within each group, and divides by the whole batch's standard deviation."""

@@ -26,7 +26,6 @@ def signed(batch: Batch, *, right: float = 0.1, wrong: float = 1.0) -> jax.Array
     demo_settings=demos.WARM,
     excludes=("selection.gates",),
     departs="`advantage.right=0` is NSR, and `advantage.wrong=0` with `right=1` is PSR.",
-    status="shown",
 )
 def w_reinforce(config: Mapping[str, Any]) -> Settings:
     """Penalizes each wrong answer, and rewards a right one a tenth as much."""

@@ -17,7 +17,7 @@ def grpo(config: Mapping[str, Any]) -> Settings:
     return {"advantage": dict(name="grpo")}
 
 
-@recipe("Understanding R1-Zero-Like Training: A Critical Perspective", status="shown")
+@recipe("Understanding R1-Zero-Like Training: A Critical Perspective")
 def dr_grpo(config: Mapping[str, Any]) -> Settings:
     """Runs GRPO without dividing by the group's standard deviation or by length."""
     return {
@@ -45,7 +45,6 @@ def dapo(config: Mapping[str, Any]) -> Settings:
     "Back to Basics: Revisiting REINFORCE Style Optimization "
     "for Learning from Human Feedback in LLMs",
     departs="The advantage goes into the token-level surrogate, as in verl.",
-    status="shown",
 )
 def rloo(config: Mapping[str, Any]) -> Settings:
     """Subtracts from each reward the mean of the others in its group."""
@@ -58,7 +57,7 @@ def ppo(config: Mapping[str, Any]) -> Settings:
     return {"advantage": dict(name="gae")}
 
 
-@recipe("REINFORCE++", demo_settings=demos.WARM, status="shown")
+@recipe("REINFORCE++", demo_settings=demos.WARM)
 def reinforce_pp(config: Mapping[str, Any]) -> Settings:
     """Uses returns whitened over the batch as advantages, and so needs no groups."""
     return {"advantage": dict(name="returns")}
@@ -69,14 +68,13 @@ def reinforce_pp(config: Mapping[str, Any]) -> Settings:
     "Language Models",
     demo_settings=demos.WARM,
     departs="The greedy completion earns the verifier's reward alone, with no shaping.",
-    status="shown",
 )
 def remax(config: Mapping[str, Any]) -> Settings:
     """Subtracts from each reward that of its prompt's greedy completion."""
     return {"rollout.method": dict(name="greedy_baseline"), "advantage": dict(name="over_greedy")}
 
 
-@recipe("Group Sequence Policy Optimization", demo_settings=demos.OFF_POLICY, status="shown")
+@recipe("Group Sequence Policy Optimization", demo_settings=demos.OFF_POLICY)
 def gspo(config: Mapping[str, Any]) -> Settings:
     """Uses one importance ratio for each completion, with a narrow clip."""
     return off_policy(config) | {
@@ -85,7 +83,7 @@ def gspo(config: Mapping[str, Any]) -> Settings:
     }
 
 
-@recipe("CISPO, from MiniMax-M1", demo_settings=demos.OFF_POLICY, status="shown")
+@recipe("CISPO, from MiniMax-M1", demo_settings=demos.OFF_POLICY)
 def cispo(config: Mapping[str, Any]) -> Settings:
     """Clips the ratio as a weight, so that no token loses its gradient."""
     return off_policy(config) | {

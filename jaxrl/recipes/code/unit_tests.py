@@ -8,7 +8,7 @@ from jaxrl.recipes.base import paper, recipe, warm_stages
 from jaxrl.recipes.code.shared import PADDED, TESTED
 
 
-@recipe("Unit tests as the reward", needs=TESTED, demo="programs", status="shown")
+@recipe("Unit tests as the reward", needs=TESTED, demo="programs")
 def unit_tests(config: Mapping[str, Any]) -> Settings:
     """Gives 1 to a program that passes every test in the sandbox."""
     return {"reward": dict(name="unit_tests")}

@@ -9,7 +9,6 @@ from jaxrl.recipes.base import paper
 
 @paper(
     2,
-    status="shown",
     departs="It counts completions, as the authors' code does. Unlike in that code, evaluations "
     "never feed the bandit. With one source, the arms are bands of difficulty.",
 )

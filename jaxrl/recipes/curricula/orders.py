@@ -8,7 +8,7 @@ from jaxrl.demos import settings as demos
 from jaxrl.recipes.base import paper, recipe
 
 
-@recipe("A fixed order from easy to hard", status="shown", suits=("sft",))
+@recipe("A fixed order from easy to hard", suits=("sft",))
 def easy_to_hard(config: Mapping[str, Any]) -> Settings:
     """Orders problems by rising difficulty, skipping or repeating to fit the run's length."""
     return {"curriculum": dict(name="data_order", order="curriculum")}

@@ -46,7 +46,6 @@ def sec(
 @paper(
     128,
     demo="reversal",
-    status="shown",
     departs="A source's problems are drawn with replacement, not queued. With one source, its "
     "arms are bands of difficulty.",
 )

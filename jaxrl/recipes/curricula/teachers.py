@@ -211,7 +211,6 @@ def self_paced(
 @paper(
     124,
     demo="reversal",
-    status="shown",
     departs="Its tasks are text, not walkers. A task is one group, and is the problem nearest to "
     "the drawn point. The nearest earlier task is sought among the last 2,048. "
     "`--config.curriculum=riac` is its baseline.",

@@ -137,7 +137,6 @@ def rci(config: Mapping[str, Any]) -> Settings:
 @paper(
     227,
     demo="second_try",
-    status="shown",
     departs="From a reimplementation. Each attempt has a baseline of its own, from its group.",
 )
 def score(config: Mapping[str, Any]) -> Settings:

@@ -11,7 +11,6 @@ from jaxrl.recipes.base import paper
 @paper(
     147,
     demo_settings=demos.WARM,
-    status="shown",
     departs="From a secondary account. It gives up after 10 rounds.",
 )
 def pass_rate_filter(config: Mapping[str, Any]) -> Settings:

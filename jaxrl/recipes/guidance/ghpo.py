@@ -60,7 +60,6 @@ def escalating_hints(
     needs=SOLVED["needs"],
     demo_settings={"rollout.method": dict(name="escalating_hints", template="")},
     departs="In the demo, the hint begins the completion, since a tiny model cannot read one.",
-    status="shown",
 )
 def ghpo(config: Mapping[str, Any]) -> Settings:
     """Samples a failed group again with a quarter, a half, then three quarters of a solution."""

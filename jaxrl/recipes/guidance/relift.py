@@ -36,7 +36,6 @@ def unsolved(batch: Batch, moment: ReplayContext, *, enough: float = 1.0) -> lis
     150,
     **SOLVED,
     departs="Both kinds of update share one optimizer. Add `dr_grpo` for the authors' RL side.",
-    status="shown",
 )
 def relift(config: Mapping[str, Any]) -> Settings:
     """Saves the problems that no rollout solves, for a supervised step on each batch of them."""

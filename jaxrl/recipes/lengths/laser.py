@@ -67,7 +67,6 @@ def length_step(
     departs="This is LASER-D, with targets from the last 20 steps' own lengths, and not from a "
     "monitoring set. `shaping.laser.every=0` is plain LASER, and `explore=true` is LASER-DE, "
     "with no check for repetition. A right answer need not be marked.",
-    status="shown",
 )
 def laser(config: Mapping[str, Any]) -> Settings:
     """Adds a bonus for a right answer within a target length, which adapts to the difficulty."""

@@ -14,7 +14,6 @@ from jaxrl.recipes.base import paper
     demo="wordy",
     departs="The formula is our reading of the abstract. Its other method, steering along a hidden "
     "direction, is not built.",
-    status="shown",
 )
 def self_guided_efficiency(config: Mapping[str, Any]) -> Settings:
     """Penalizes a right answer for being longer than the shortest right one in its group."""

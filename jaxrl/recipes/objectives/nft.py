@@ -34,7 +34,6 @@ def negative_aware(
     demo_settings=demos.OFF_POLICY,
     departs="Groups that are all right or all wrong get no loss. Add `--config.selection.gates."
     "mixed=mixed_outcomes` and `selection.rounds` to replace them.",
-    status="shown",
 )
 def nft(config: Mapping[str, Any]) -> Settings:
     """Imitates right answers, and learns from wrong ones through an implied negative policy."""

@@ -33,7 +33,6 @@ def rover(tokens: Tokens, *, scale: float = 1.0) -> Term:
     demo_settings=demos.OFF_POLICY,
     departs="Rewards are centred, as in the paper. The released script matches "
     "`--config.advantage=grpo`.",
-    status="shown",
 )
 def rover_recipe(config: Mapping[str, Any]) -> Settings:
     """Fits each token's change in log-probability to the value of a random policy."""

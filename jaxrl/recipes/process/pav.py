@@ -67,7 +67,6 @@ def step_progress(
     departs="The prover is the best of 4 tries of the model that `value_model` measured, and the "
     "baseline is the group's mean. Progress has the weight 1, as in its toy task, and not 3 to 5. "
     "It guides no beam search.",
-    status="shown",
 )
 def pav(config: Mapping[str, Any]) -> Settings:
     """Adds to each step's advantage how much it raises a prover's probability of success."""

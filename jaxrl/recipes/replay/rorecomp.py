@@ -41,7 +41,6 @@ def recomposition(
     52,
     demo_settings=demos.WARM,
     departs="From secondary accounts. Advantages are of the whole group, before it is split.",
-    status="shown",
 )
 def rorecomp(config: Mapping[str, Any]) -> Settings:
     """Trains on short right and long wrong completions, and only now and then on the others."""

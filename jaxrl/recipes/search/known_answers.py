@@ -100,7 +100,7 @@ def knowledge_boundary(
 _KNOWN: Settings = {"task.known": 4, "task.entities": 600}
 
 
-@wiki_paper(258, demo_settings=_KNOWN | {"subset.known.template": "{prompt}"}, status="shown")
+@wiki_paper(258, demo_settings=_KNOWN | {"subset.known.template": "{prompt}"})
 def ikea(config: Mapping[str, Any]) -> Settings:
     """Rewards right answers more for fewer searches, on as many known questions as unknown."""
     return search_environment(config) | {

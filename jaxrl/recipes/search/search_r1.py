@@ -12,7 +12,6 @@ from jaxrl.recipes.search.shared import CORPUS, search_environment
     "Search-R1: Training LLMs to Reason and Leverage Search Engines with Reinforcement Learning",
     needs=CORPUS,
     demo="wiki",
-    status="shown",
     departs="Only the policy's own words are scored, and sampled text is never tokenized again.",
 )
 def search_r1(config: Mapping[str, Any]) -> Settings:

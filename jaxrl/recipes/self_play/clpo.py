@@ -81,7 +81,6 @@ def restructured(
     134,
     demo="rewrites",
     demo_settings=templates(name="restructured", simplify="{prompt}s", vary="{prompt}v"),
-    status="shown",
     departs="A rewrite that repeats a known problem or gives its answer away is dropped. The rest "
     "stay in the pool, from which the curriculum may draw them again.",
 )

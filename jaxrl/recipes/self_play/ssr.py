@@ -107,7 +107,6 @@ def bug_self_play(
     needs=("programs with tests",),
     demo="bugs",
     demo_settings=templates(name="bug_self_play", inject="{program}!", repair="{program}="),
-    status="shown",
     departs="From secondary accounts. A repository is one program, and the injector leaves its "
     "tests as they are, so a bug is checked by them and by the size of the change. A bug that is "
     "in the pool already counts as invalid.",

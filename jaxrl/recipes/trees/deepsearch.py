@@ -120,7 +120,6 @@ def frontier(
 @paper(
     159,
     demo_settings=demos.SMALL | {"search.step_tokens": 2, "search.width": 4},
-    status="shown",
     departs="The hard problems are chosen once, and a cached solution serves from the next time "
     "that its problem is drawn. A step that paths share takes loss once. Add `dapo` for its clip. "
     "A step is a 64th of the limit on tokens, unless `search.step_tokens` is set.",

@@ -11,7 +11,6 @@ from jaxrl.recipes.base import recipe, unpaid
 @recipe(
     "TTRL: Test-Time Reinforcement Learning",
     demo_settings=demos.WARM,
-    status="shown",
     departs="It trains on every vote.",
 )
 def majority_vote(config: Mapping[str, Any]) -> Settings:
