@@ -9,5 +9,6 @@ def get_config() -> ConfigDict:
     config = jaxrl.load_config("needle")
     config.task = dict(name="many_answers")
     config.eval.probes.coverage = dict(name="coverage")
+    config.optimizer.learning_rate = 7e-4
     config.steps, config.eval.every = 30, 5
     return config

@@ -10,5 +10,6 @@ def get_config() -> ConfigDict:
     config.task = dict(name="cipher")
     config.overlap.staleness = 16
     config.learner.minibatches = config.learner.epochs = 2
+    config.optimizer.learning_rate = 7e-4
     config.steps, config.eval.every = 30, 5
     return config

@@ -10,5 +10,7 @@ def get_config() -> ConfigDict:
     config.task = dict(name="cipher", length=8, tenths=[9, 9, 4, 9, 8, 9, 3, 9], letters=48)
     config.stages[0].rollout.max_new_tokens = config.rollout.max_new_tokens = 9
     config.search.separator, config.search.step_tokens = "", 2
-    config.steps, config.eval.every = 30, 5
+    config.rollout.prompts = config.rollout.group = 4
+    config.optimizer.learning_rate = 6e-4
+    config.steps, config.eval.every = 20, 4
     return config

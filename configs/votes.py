@@ -9,5 +9,6 @@ def get_config() -> ConfigDict:
     config = jaxrl.load_config("needle")
     config.task = dict(name="votes")
     config.eval.probes.sampled = dict(name="sampled", k=2)
+    config.optimizer.learning_rate = 6e-4
     config.steps, config.eval.every = 30, 5
     return config

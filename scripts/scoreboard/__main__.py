@@ -6,12 +6,15 @@ The same command resumes it. A bed that is not admitted runs no method.
 """
 
 import argparse
+import dataclasses
 import fcntl
 import json
 from pathlib import Path
 from typing import Any
 
 import jaxrl
+from jaxrl.evaluation.comparison import Comparison
+from jaxrl.evaluation.summary import summarize_arms
 from jaxrl.recipes.scoreboard import FILE, objections
 from scripts.scoreboard import page
 from scripts.scoreboard.beds import BEDS, SEEDS
@@ -23,11 +26,14 @@ _TEST_KEYS = "difference", "interval", "p_value", "verdict"
 
 def _compare(name: str, arms: list[str], folder: Path, jobs: int, **more: Any) -> list[Any]:
     metric = BEDS[name].metric
-    rows = jaxrl.compare(name, arms, folder, budget="steps", metric=metric, jobs=jobs, **more)
-    by_arm = {row["recipe"]: row for row in rows}
-    if failed := {arm: by_arm[arm]["failed"] for arm in arms if by_arm[arm]["failed"]}:
+    jaxrl.compare(name, arms, folder, budget="steps", metric=metric, jobs=jobs, **more)
+    # The folder may hold other arms too, which must not count in Holm's correction.
+    plan = Comparison.open(folder)
+    held = {arm.recipe: arm for arm in plan.arms}
+    rows = summarize_arms(dataclasses.replace(plan, arms=[held[arm] for arm in arms]))
+    if failed := {row["recipe"]: row["failed"] for row in rows if row["failed"]}:
         raise SystemExit(f"On {name}, these runs failed: {failed}")
-    return [by_arm[arm] for arm in arms]
+    return rows
 
 
 def _rates(name: str, folder: Path, jobs: int) -> dict[str, float]:

@@ -55,13 +55,13 @@ def coin_paid(episodes: Sequence[Episode], moment: RewardContext) -> list[bool]:
 
 
 @PIECES.add("task")
-def ladder(*, train: int = 16, heldout: int = 24, seed: int = 0) -> Task:
+def ladder(*, train: int = 64, heldout: int = 24, seed: int = 0) -> Task:
     """One cipher on words of 2, 3, 4, 6 and 8 letters. The longest are 90% of the data.
 
     `train` counts the problems of each lower level, and `heldout` those of every level.
     """
     rng, levels = random.Random(seed), []
-    cipher, top = half_known(rng, LETTERS[:20]), _LEVELS[-1]
+    cipher, top = half_known(rng, LETTERS[:40]), _LEVELS[-1]
     for level, length in enumerate(_LEVELS, 1):
         count = train * (9 * (len(_LEVELS) - 1) if length == top else 1)
         levels.append(
