@@ -11,5 +11,6 @@ def get_config() -> ConfigDict:
     config.task, config.reward = dict(name="padded"), dict(name="thought_out")
     config.stages[0].rollout.max_new_tokens = config.rollout.max_new_tokens = 28
     config.eval.probes.net = dict(name="net_of_length")
-    config.steps, config.eval.every = 30, 5
+    config.optimizer.learning_rate = 2e-3
+    config.steps, config.eval.every = 24, 6
     return config

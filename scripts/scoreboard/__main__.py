@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxrl
+from jaxrl.errors import JaxrlError
 from jaxrl.evaluation.comparison import Comparison
 from jaxrl.evaluation.summary import summarize_arms
 from jaxrl.recipes.scoreboard import FILE, objections
@@ -32,7 +33,7 @@ def _compare(name: str, arms: list[str], folder: Path, jobs: int, **more: Any) -
     held = {arm.recipe: arm for arm in plan.arms}
     rows = summarize_arms(dataclasses.replace(plan, arms=[held[arm] for arm in arms]))
     if failed := {row["recipe"]: row["failed"] for row in rows if row["failed"]}:
-        raise SystemExit(f"On {name}, these runs failed: {failed}")
+        raise JaxrlError(f"These runs failed: {failed}")
     return rows
 
 
@@ -91,8 +92,14 @@ def main() -> None:
     args = parser.parse_args()
     if strangers := set(args.beds) - BEDS.keys():
         parser.error(f"There is no bed {strangers.pop()!r}. Choose from: {', '.join(BEDS)}.")
+    failures = []
     for name in args.beds or BEDS:
-        store(name, run_bed(name, args.workdir / name, args.jobs))
+        try:
+            store(name, run_bed(name, args.workdir / name, args.jobs))
+        except JaxrlError as error:  # The other beds take hours, and need not wait for a fix.
+            failures.append(f"Nothing was stored for {name}. {error}")
+    if failures:
+        raise SystemExit("\n".join(failures))
 
 
 if __name__ == "__main__":

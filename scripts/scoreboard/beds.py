@@ -34,6 +34,13 @@ class Bed(NamedTuple):
 
 _LEARNABLE = "grpo,subset.oracle=where,subset.oracle.column=learnable,subset.oracle.values=True"
 _JUDGE = "models.judge=jaxrl.demos.scripted.judges"
+# The starting model, after 100 more steps on the solutions.
+_TEACHER = ",".join(
+    f"models.teacher.train.{setting}"
+    for setting in """steps=100 rollout.method=solutions rollout.prompts=32 rollout.group=1
+    advantage=none loss.policy=likelihood optimizer.learning_rate=3e-3 eval.generate=False
+    """.split()
+)
 
 BEDS = {
     "needle": Bed(
@@ -47,9 +54,9 @@ BEDS = {
         "Words have five lengths. The longest are 90% of the data, and are almost never solved.",
         "opens one level after another, and rehearses the earlier ones",
         "grpo,curriculum=promotion",
-        """easy_to_hard human_order climb sari multi_domain pcurl alp_gmm teach_my_agent qarl
+        f"""easy_to_hard human_order climb sari multi_domain pcurl alp_gmm teach_my_agent qarl
         adcl_egsr ghpo,rollout.method.template= seele relift sasr rl_plus ampo carft light_r1 a_lol
-        tensor_bleu self_referential sft""",
+        tensor_bleu self_referential sft kdrl,{_TEACHER}""",
     ),
     "coin": Bed(
         "As `needle`, but a coin pays one of the solved sources, so its advantages never shrink.",
@@ -67,34 +74,41 @@ BEDS = {
         "An answer has 8 digits, each right 75% of the time. Only a whole right answer is paid.",
         "is told which digits are right",
         "grpo,rewards.oracle=right_digits,advantage=stepwise",
-        "",
+        f"""ppo rloo remax reinforce_pp lite_ppo last_token_reward attention_entropy bupo asyncflow
+        pav,rewards.progress.model=solution,rewards.progress.separator=
+        prm_clip_delta,rewards.steps.model=solution,rewards.steps.separator=
+        text2grad,{_JUDGE}:critic renorm,{_JUDGE}:rating,reward.separator=
+        adversarial_reasoner,rollout.method.separator= tree_rl deepsearch alphallm rest_mcts
+        rest_rl,rollout.method.separator=,eval.probes={{}}""",
     ),
     "answers": Bed(
         "A problem has 9 right answers. The score is the share of them that 16 samples find.",
         "is taught all 9 evenly",
         "sft,rollout.method=habits,rollout.method.column=even,rollout.prompts=64",
-        "",
+        """w_reinforce canon clip_cov cure,rollout.method.characters=1 kl_posterior nlpo prorl
+        curiosity,rewards.novelty.model=letters confucius rover""",
         metric="eval/coverage/pass@16",
     ),
     "length": Bed(
         "Replies think for up to 20 tokens, and need 4. The score is accuracy less 2.5 points a token.",
         "pays that cost in its reward",
         "grpo,shaping.oracle=token_cost",
-        "",
+        """laser rlsp self_guided_efficiency format_length siri rorecomp dr_grpo dapo
+        hrpo,model.extras.latent_until=<answer>""",
         metric="eval/net/score",
     ),
     "votes": Bed(
         "No answers are given. On three sources, the vote starts right 16%, 49% and 81% of the time.",
         "has the true answers",
         "grpo",
-        "",
+        "co_reward ps_grpo trapo ttrv",
         metric="eval/sampled/pass@1",
         baseline="majority_vote",
     ),
     "verifier": Bed(
-        "The verifier rejects 40% of the right answers, and accepts 20% of the wrong ones.",
+        "The verifier rejects 40% of the right answers, and accepts 10% of the wrong ones.",
         "has the clean verifier",
         "grpo,reward=exact_match",
-        "noisy_verifier",
+        "noisy_verifier,reward.reviewer=exact_match",
     ),
 }

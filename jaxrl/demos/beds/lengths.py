@@ -19,14 +19,14 @@ _TOKEN_COST = 0.025
 
 @PIECES.add("task")
 def padded(*, train: int = 400, heldout: int = 64, seed: int = 0) -> Task:
-    """Encipher one letter, after thinking for up to 20 dots. Digits only tell the prompts apart."""
+    """Encipher one letter, after repeating it up to 20 times. Digits only tell prompts apart."""
     rng = random.Random(seed)
-    cipher = half_known(rng, LETTERS[:20])
-    thoughts = ["." * count for count in range(_MOST + 1)]
+    cipher = half_known(rng, LETTERS[:20], tenths=(9, 7, 8))
 
     def problem(number: int) -> Problem:
         serial, place = divmod(number, len(cipher.right))
         letter = LETTERS[place]
+        thoughts = [letter * count for count in range(_MOST + 1)]
         habit = [thoughts, ["<answer>"], cipher.habit[letter], ["</answer>"]]
         solution = f"{thoughts[_NEEDED]}<answer>{cipher.right[letter]}</answer>"
         prompt = f"{serial:02}{letter}="
@@ -37,8 +37,8 @@ def padded(*, train: int = 400, heldout: int = 64, seed: int = 0) -> Task:
 
 @PIECES.add("reward")
 def thought_out(completion: str, answer: Any) -> bool:
-    """Gives 1 for the answer between tags, if at least 4 dots of thought come before it."""
-    wanted = rf"\.{{{_NEEDED},}}<answer>{re.escape(str(answer))}</answer>"
+    """Gives 1 for the answer between tags, if at least 4 letters of thought come before it."""
+    wanted = rf"[a-z]{{{_NEEDED},}}<answer>{re.escape(str(answer))}</answer>"
     return bool(re.fullmatch(wanted, completion))
 
 
