@@ -59,7 +59,9 @@ def accumulate(
     """Adds one micro-batch's gradient to `total`. For a coupled loss, `columns` are cotangents."""
 
     def loss(params: Params) -> Any:
-        outputs = network(params, frozen, block)
+        # A user's hook may slice these, and JAX 0.10 cannot add a slice's gradient to a ref.
+        extras = {name: params[name] for name in params.keys() & {"extras"}}
+        outputs = network(params | jax.tree.map(lambda x: 1 * x, extras), frozen, block)
         if objective.coupled:
             return sum((outputs[name] * values).sum() for name, values in columns.items()), {}
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (outputs, shares, columns))

@@ -235,3 +235,23 @@ def test_short_rows_are_not_rematerialized_for_the_sake_of_the_longest(model, mo
         batch = collate([episode(ids=[3] * length)], budget=16384).with_advantage([1.0])
         learner.gradient(model.params, batch)
     assert [(tokens > 640, remat) for tokens, remat in used] == [(False, False), (True, True)]
+
+
+def test_gradients_add_up_through_slices_of_the_weights(model):
+    block = next(cut(ragged_batch(), np.arange(9), WHOLE)).block
+    lower = Policy(model.module, depth=0.01)
+
+    def network(params, frozen, block):
+        return {"sum": lower(params, frozen, block)["logp"].sum() + params["extras"][1:].sum()}
+
+    class Coupled:
+        coupled = True
+
+    params = model.params | {"extras": jnp.zeros(3)}
+    total = jax.tree.map(jnp.ones_like, params)
+    with jax.set_mesh(model.mesh):
+        total, _ = programs.accumulate(
+            model.mesh, Coupled, network, total, params, {}, block, None, {"sum": jnp.float32(2)}
+        )
+    np.testing.assert_array_equal(total["extras"], [1, 3, 3])
+    assert all((x[0] != 1).any() and (x[1:] == 1).all() for x in jax.tree.leaves(total["layers"]))
