@@ -264,8 +264,12 @@ class Checkpoints:
 
     def shapes(self, which: Saved, item: str) -> dict[str, jax.ShapeDtypeStruct]:
         """Returns the saved shapes of an item's arrays, by their dotted paths."""
-        with self._reading(which), open_checkpointer([item], []) as checkpointer:
-            stored = checkpointer.metadata(self._path(which)).item_metadata[item]
+        import orbax.checkpoint as ocp
+        from etils import epath
+
+        # A checkpointer would warn of every other item in the folder.
+        with self._reading(which), contextlib.closing(ocp.StandardCheckpointHandler()) as handler:
+            stored = handler.metadata(epath.Path(self._path(which) / item))
             return {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in stored.items()}
 
     def _restore(self, which: Saved, item: str, request: Any) -> Any:

@@ -171,3 +171,8 @@ def test_a_save_that_fails_on_one_host_ends_both(tmp_path):
         for process in processes:
             process.kill()
     assert RunFolder(tmp_path).checkpoints.steps() == [0]
+
+
+def test_restoring_logs_no_warning(whole, caplog):
+    jaxrl.load_model(whole)
+    assert not [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
