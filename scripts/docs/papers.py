@@ -8,7 +8,7 @@ from jaxrl.recipes.catalogue import CATALOGUE, Paper
 
 PAGE = Path(__file__).parents[2] / "docs" / "papers.md"
 _STATES = {
-    "shown": "It runs, and [the results](results.md) compare it with a baseline over five seeds.",
+    "shown": "It runs, and has [a score](results.md) on an admitted test bed, good or bad.",
     "runs": "Its recipe works from the command line, its formulas are tested on worked examples, "
     "and a test sees the method act in its demo. Nothing is claimed about whether it helps.",
     "text only": "The same, on text. The paper's own setting, such as images or Verilog, does not "

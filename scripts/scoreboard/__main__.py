@@ -1,4 +1,4 @@
-"""Runs the test beds, stores their results in the package, and rewrites docs/scoreboard.md.
+"""Runs the test beds, stores their results in the package, and rewrites docs/results.md.
 
     python -m scripts.scoreboard [BED ...]
 

@@ -34,6 +34,8 @@ class Bed(NamedTuple):
 
 _LEARNABLE = "grpo,subset.oracle=where,subset.oracle.column=learnable,subset.oracle.values=True"
 _JUDGE = "models.judge=jaxrl.demos.scripted.judges"
+# For recipes that lower the limit, or penalize replies near it. An answer takes all of the bed's.
+_ROOM = "rollout.max_new_tokens=16"
 # The starting model, after 100 more steps on the solutions.
 _TEACHER = ",".join(
     f"models.teacher.train.{setting}"
@@ -47,8 +49,9 @@ BEDS = {
         "Of 16 sources, 2 can be learned. 7 are solved already, and 7 have random answers.",
         "trains on those 2 alone",
         _LEARNABLE,
-        """dump sec alp_gmm cures cyclical gain_rl pcl pass_rate_filter confucius self_filter limr
-        one_shot drive dapo glm_thinking skillmimic_v2 vla_rl arpo modomodo vision_g1""",
+        f"""dump sec alp_gmm cures cyclical gain_rl pcl pass_rate_filter self_filter limr one_shot
+        confucius,{_ROOM} drive,{_ROOM} dapo,{_ROOM} glm_thinking skillmimic_v2 vla_rl arpo modomodo
+        vision_g1""",
     ),
     "ladder": Bed(
         "Words have five lengths. The longest are 90% of the data, and are almost never solved.",
@@ -85,8 +88,8 @@ BEDS = {
         "A problem has 9 right answers. The score is the share of them that 16 samples find.",
         "is taught all 9 evenly",
         "sft,rollout.method=habits,rollout.method.column=even,rollout.prompts=64",
-        """w_reinforce canon clip_cov cure,rollout.method.characters=1 kl_posterior nlpo prorl
-        curiosity,rewards.novelty.model=letters confucius rover""",
+        f"""w_reinforce canon clip_cov cure,rollout.method.characters=1 kl_posterior nlpo rover
+        curiosity,rewards.novelty.model=letters prorl,{_ROOM} confucius,{_ROOM}""",
         metric="eval/coverage/pass@16",
     ),
     "length": Bed(
