@@ -58,8 +58,8 @@ def write_comparison_report(path: Path) -> Path:
         about=f"A comparison of {sizes}, by {plan.metric} at equal {plan.budget}",
         table=summary.table(rows),
         remarks=summary.remarks(rows),
-        caption="Curves are interquartile means over seeds, as far as all seeds went, and bands are "
-        f"their 95% intervals. {drawn.caption()}",
+        caption="Curves are interquartile means over seeds, as far as all seeds went, and bands "
+        f"are their 95% intervals. {drawn.caption()}",
         config=json.dumps(without_secrets(json.loads((path / PLAN_FILE).read_bytes())), indent=2),
     )
 

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-
 SEEDS = 10
 
 
@@ -37,12 +36,9 @@ _JUDGE = "models.judge=jaxrl.demos.scripted.judges"
 # For recipes that lower the limit, or penalize replies near it. An answer takes all of the bed's.
 _ROOM = "rollout.max_new_tokens=16"
 # The starting model, after 100 more steps on the solutions.
-_TEACHER = ",".join(
-    f"models.teacher.train.{setting}"
-    for setting in """steps=100 rollout.method=solutions rollout.prompts=32 rollout.group=1
-    advantage=none loss.policy=likelihood optimizer.learning_rate=3e-3 eval.generate=False
-    """.split()
-)
+_TAUGHT = """steps=100 rollout.method=solutions rollout.prompts=32 rollout.group=1 advantage=none
+loss.policy=likelihood optimizer.learning_rate=3e-3 eval.generate=False"""
+_TEACHER = ",".join(f"models.teacher.train.{setting}" for setting in _TAUGHT.split())
 
 BEDS = {
     "needle": Bed(
@@ -82,7 +78,7 @@ BEDS = {
         prm_clip_delta,rewards.steps.model=solution,rewards.steps.separator=
         text2grad,{_JUDGE}:critic renorm,{_JUDGE}:rating,reward.separator=
         adversarial_reasoner,rollout.method.separator= tree_rl deepsearch alphallm rest_mcts
-        rest_rl,rollout.method.separator=,eval.probes={{}}""",
+        rest_rl,rollout.method.separator=,search.value=rollouts,eval.probes={{}}""",
     ),
     "answers": Bed(
         "A problem has 9 right answers. The score is the share of them that 16 samples find.",
@@ -93,7 +89,7 @@ BEDS = {
         metric="eval/coverage/pass@16",
     ),
     "length": Bed(
-        "Replies think for up to 20 tokens, and need 4. The score is accuracy less 2.5 points a token.",
+        "A thought has up to 20 tokens, and needs 4. The score is accuracy less 2.5 points a token.",
         "pays that cost in its reward",
         "grpo,shaping.oracle=token_cost",
         """laser rlsp self_guided_efficiency format_length siri rorecomp dr_grpo dapo
@@ -101,7 +97,7 @@ BEDS = {
         metric="eval/net/score",
     ),
     "votes": Bed(
-        "No answers are given. On three sources, the vote starts right 16%, 49% and 81% of the time.",
+        "No answers are given. On three sources, the vote is at first 16%, 49% and 81% right.",
         "has the true answers",
         "grpo",
         "co_reward ps_grpo trapo ttrv",
