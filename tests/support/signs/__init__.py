@@ -1,5 +1,7 @@
 """For each recipe, the sign in its demo's logs that its method acted."""
 
+import functools
+
 import numpy as np
 from helpers import read_lines
 
@@ -14,19 +16,56 @@ def shows(*names, steps=6, flags=()):
     return add
 
 
+def some(items):
+    """The items as a list. Every rule holds for an empty one, so that is refused."""
+    found = list(items)
+    assert found, "The logs have nothing of this kind."
+    return found
+
+
+class Fields(dict):
+    """A sample, or a line of metrics. A check fails on a field that it lacks."""
+
+    def __missing__(self, key):
+        raise AssertionError(f"{key} is not logged.")
+
+
+class Metrics(Fields):
+    def __getitem__(self, key):
+        value = super().__getitem__(key)
+        assert value is not None and value == value, f"{key} is not a number."
+        return value
+
+    def under(self, prefix):
+        """The metrics that begin with `prefix`, by the rest of their names."""
+        keys = some(key for key in self if key.startswith(prefix))
+        return Metrics({key.removeprefix(prefix): self.get(key) for key in keys})
+
+
 class Logs:
+    """A run's logs. Asking for what they lack fails the check."""
+
     def __init__(self, workdir, name):
-        self.lines, self.name = read_lines(workdir / "metrics.jsonl"), name
-        self.samples = read_lines(workdir / "samples.jsonl")
-        self.steps = [line for line in self.lines if line["step"] > 0]
+        self.name, self._workdir = name, workdir
+        self.lines = [Metrics(line) for line in read_lines(workdir / "metrics.jsonl")]
+        self.steps = some(line for line in self.lines if line["step"] > 0)
         self.start, self.last = self.lines[-len(self.steps) - 1], self.lines[-1]
 
+    @functools.cached_property
+    def samples(self):
+        return some(map(Fields, read_lines(self._workdir / "samples.jsonl")))
+
     def __getitem__(self, key):
+        assert self.count(key), f"{key} is not logged."
         return np.array([line[key] for line in self.steps if key in line])
 
+    def count(self, key):
+        """How many steps log it."""
+        return sum(key in line for line in self.steps)
+
     def chances(self, index):
-        prefix, line = "curriculum/prob/", self.steps[index]
-        return {k.removeprefix(prefix): v for k, v in line.items() if k.startswith(prefix) and v}
+        found = self.steps[index].under("curriculum/prob/")
+        return Metrics({name: found[name] for name in found if found[name]})
 
     def length(self, index):
         """The mean length of the strings that a step drew from."""
@@ -38,15 +77,16 @@ class Logs:
 
     def groups(self, step):
         found = {}
-        for sample in (sample for sample in self.samples if sample["step"] == step):
+        for sample in some(sample for sample in self.samples if sample["step"] == step):
             found.setdefault(sample["prompt"], []).append(sample)
         return found
 
     def rewards(self, step, field="reward"):
         """[prompts, group], for a step whose groups are whole."""
-        return np.array(
-            [[sample[field] for sample in group] for group in self.groups(step).values()], float
-        )
+        groups = self.groups(step).values()
+        table = np.array([[sample[field] for sample in group] for group in groups], float)
+        assert np.isfinite(table).all(), f"Some samples have no {field}."
+        return table
 
     def by_token(self, step, values):
         """Repeats a value for each completion once for each of its tokens."""
@@ -55,7 +95,7 @@ class Logs:
         return np.repeat(np.ravel(values), lengths)
 
     def kept(self):
-        return [line["subset/kept"] for line in self.lines if "subset/kept" in line]
+        return some(line["subset/kept"] for line in self.lines if "subset/kept" in line)
 
     def change(self, key, width=5):
         """From its mean over the first steps to that over the last."""
@@ -63,10 +103,10 @@ class Logs:
 
     def earned(self, rule):
         """Whether each sample has the reward that a rule gives it."""
-        found = [sample["reward"] - rule(sample) for sample in self.samples if sample["step"] > 0]
+        found = some(s["reward"] - rule(s) for s in self.samples if s["step"] > 0)
         return np.allclose(found, 0, atol=1e-5)
 
     def partial(self):
         """The share of the wrong samples that earn more than the lowest."""
-        wrong = np.array([s["reward"] for s in self.samples if s["step"] > 0 and not s["correct"]])
-        return (wrong > wrong.min()).mean()
+        wrong = some(s["reward"] for s in self.samples if s["step"] > 0 and not s["correct"])
+        return np.mean(np.array(wrong) > min(wrong))

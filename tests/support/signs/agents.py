@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pytest
 
-from signs import shows
+from signs import shows, some
 
 
 def played(logs):
     """The samples that were scored, and not those that are only taught."""
-    return [s for s in logs.samples if s["step"] > 0 and s["reward"] is not None]
+    return some(s for s in logs.samples if s["step"] > 0 and s["reward"] is not None)
 
 
 def said(sample, writer="policy"):
@@ -61,7 +61,7 @@ def it_trains_on_stale_episodes(logs):
 
 @shows("ssrl", steps=3)
 def it_searches_only_in_evaluation(logs):
-    assert (logs["self_written"] > 10).all() and not len(logs["tools/calls"])
+    assert (logs["self_written"] > 10).all() and not logs.count("tools/calls")
     assert logs.last["eval/tools/info/searches"] > 0.5
     assert logs.last["eval/accuracy"] > logs["accuracy"].max()
 
@@ -203,10 +203,8 @@ def invalid_actions_are_asked_for_again(logs):
 
 @shows("score", steps=6)
 def only_the_revision_counts_at_first(logs):
-    assert (
-        logs.stages() == {"revision": 0, "both": 3}
-        and len(logs["held/kl"]) + len(logs["kl/kl"]) == 3
-    )
+    assert logs.stages() == {"revision": 0, "both": 3}
+    assert logs.count("held/kl") + logs.count("kl/kl") == 3
     early, late = ({s["reward"] for s in played(logs) if (s["step"] > 3) == x} for x in (0, 1))
     assert early == {0, 1} and late <= {0, 2, 11, -9} and late & {11, -9}
 

@@ -237,7 +237,7 @@ def it_logs_the_boundary(logs):
     name, k = {"limit_of_rlvr": ("boundary", 64), "math_beyond": ("beyond", 128)}.get(
         logs.name, ("mazes", 8)
     )
-    found = {key.removeprefix(f"eval/{name}/"): value for key, value in logs.last.items()}
+    found = logs.last.under(f"eval/{name}/")
     moved = found[f"after/pass@{k}"] - found[f"before/pass@{k}"]
     assert moved == pytest.approx(found["expansion"] - found["shrinkage"])
     assert found["before/pass@1"] < found[f"before/pass@{k}"] < 1
@@ -247,21 +247,21 @@ def it_logs_the_boundary(logs):
 
 @shows("self_prm", steps=3)
 def it_logs_reranking(logs):
-    found = {key.removeprefix("eval/self/"): value for key, value in logs.last.items()}
+    found = logs.last.under("eval/self/")
     assert 0 < found["majority"] <= found["pass@8"] >= found["reranked"] > 0
     assert 0 < found["precision"] <= 1
 
 
 @shows("beyond_accuracy", steps=3)
 def it_logs_what_help_adds(logs):
-    found = {key.removeprefix("eval/assisted/"): value for key, value in logs.last.items()}
-    assert found["bare"] == found["eval/accuracy"] >= found["parts/all"] <= found["parts/each"]
+    found = logs.last.under("eval/assisted/")
+    assert found["bare"] == logs.last["eval/accuracy"] >= found["parts/all"] <= found["parts/each"]
     assert found["plan"] != 0 and -found["bare"] <= found["facts"] <= 1 - found["bare"]
 
 
 @shows("open_rl_benchmark", "tune_and_test", steps=10)
 def it_logs_aggregates_of_pilots(logs):
-    found = {key.split("/", 2)[-1]: value for key, value in logs.start.items()}
+    found = logs.start.under("eval/tuning/" if logs.name == "tune_and_test" else "eval/replicates/")
     assert found["low"] <= found["iqm"] <= found["high"] > found["low"]
     assert found["optimality_gap"] == pytest.approx(1 - found["mean"])
     assert found.get("optimism", 0) == pytest.approx(

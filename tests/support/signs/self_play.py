@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from signs import shows
+from signs import shows, some
 
 
 def played(logs, role, step=None):
@@ -28,7 +28,7 @@ def paid(logs, read, rule):
         for sample in played(logs, "proposer", step):
             if (question := read(sample["completion"])) in solved:
                 pairs.setdefault(question, (sample["reward"], rule(solved[question])))
-    return np.array(list(pairs.values()))
+    return np.array(some(pairs.values()))
 
 
 def inside(tag):
@@ -95,8 +95,8 @@ def informative_prompts_are_rewritten_and_asked(logs):
 
 @shows("sws", steps=22, flags=["eval.every=0"])
 def the_rare_skill_is_the_weak_one(logs):
-    weak = {k: x for k, x in logs.steps[19].items() if k.startswith("weak/")}
-    assert max(weak, key=weak.get) == "weak/used" and logs["pool/offered"][0] > 50
+    weak = logs.steps[19].under("weak/")
+    assert max(weak, key=weak.get) == "used" and logs["pool/offered"][0] > 50
     assert 0 < logs["pool/admitted"][0] < 1 and logs["pool/rejected"][0] > 0
 
 
