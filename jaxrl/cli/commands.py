@@ -10,10 +10,12 @@ from typing import Any
 
 from jaxrl import api
 from jaxrl.api.comparing import finish
+from jaxrl.api.reporting import report_with_findings
 from jaxrl.cli.printing import percent, printable, probe_table, suffixes, table
+from jaxrl.cli.recipes import print_all, print_one, print_search
 from jaxrl.config.overrides import assign_all, parsed
 from jaxrl.config.schema import flatten, plain, resolve, storable
-from jaxrl.errors import JaxrlError
+from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation import benchmark as workload
 from jaxrl.evaluation import evaluate as evaluation
 from jaxrl.evaluation import plan as planning
@@ -21,10 +23,8 @@ from jaxrl.evaluation import summary
 from jaxrl.evaluation.comparison import Comparison
 from jaxrl.evaluation.export_problems import export_problems
 from jaxrl.evaluation.figures import plot_search, search_curves
-from jaxrl.evaluation.report import write_report
 from jaxrl.loading import load_model
 from jaxrl.recipes import RECIPES, read_recipes
-from jaxrl.recipes.catalogue import CATALOGUE
 from jaxrl.runtime import cluster, hosts
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.run_folder import RunFolder, to_json
@@ -171,13 +171,15 @@ def compare(flags: argparse.Namespace) -> int:
         index, count = map(int, flags.shard.split("/"))
     except ValueError:
         raise JaxrlError(f"--shard is I/N, as in 0/2, not {flags.shard!r}.") from None
-    options = ("seeds", "budget", "amount", "target", "trials", "tuning_seeds")
+    options = ("seeds", "budget", "amount", "trials", "tuning_seeds")
+    judging = {name: getattr(flags, name) for name in ("metric", "better", "target")}
     given = {name: getattr(flags, name) for name in options if getattr(flags, name) is not None}
     if (
         not (flags.config or flags.recipe or flags.overrides or flags.sweep or given)
         and flags.workdir
     ):
-        rows = finish(Comparison.open(workdir := location(flags.workdir)), (index, count))
+        plan = Comparison.open(workdir := location(flags.workdir))
+        rows = finish(plan.judged_by(**judging), (index, count), flags.jobs)
     elif not flags.config:
         raise JaxrlError(
             "Give --config and a --recipe for each arm, or only the --workdir of a comparison. Try "
@@ -187,8 +189,9 @@ def compare(flags: argparse.Namespace) -> int:
         pairs = (word.partition("=") for word in flags.sweep)
         sweep = {key: [parsed(x) for x in values.split(",") if x] for key, _, values in pairs}
         workdir = flags.workdir or _new_workdir()
+        given |= {name: value for name, value in judging.items() if value is not None}
         given |= dict(settings=dict(flags.overrides), sweep=sweep, shard=(index, count))
-        rows = api.compare(flags.config, flags.recipe, workdir, **given)
+        rows = api.compare(flags.config, flags.recipe, workdir, jobs=flags.jobs, **given)
     if flags.json:
         print(json.dumps(rows))
     else:
@@ -198,8 +201,14 @@ def compare(flags: argparse.Namespace) -> int:
 
 
 def report(flags: argparse.Namespace) -> None:
-    path = write_report(flags.workdir)
-    print(json.dumps({"report": str(path)}) if flags.json else f"Wrote {path}")
+    path, findings = report_with_findings(flags.workdir)
+    if flags.json:
+        print(json.dumps({"report": str(path), "symptoms": [x._asdict() for x in findings]}))
+        return
+    for found in findings:
+        advice = ["To test the remedies:", f"  {found.command}"] if found.command else [found.note]
+        print(f"Symptom: {found.symptom}. {found.evidence}", *map(printable, advice), "", sep="\n")
+    print(f"Wrote {path}")
 
 
 def export(flags: argparse.Namespace) -> None:
@@ -236,19 +245,19 @@ def _better_step(run: RunFolder, step: int) -> str:
 
 
 def recipes(flags: argparse.Namespace) -> None:
-    listed = [RECIPES[name] for name in sorted(RECIPES)]
-    if flags.json:
-        fields = ("name", "papers", "status", "title", "needs")
-        rows = [
-            {field: getattr(entry, field) for field in fields}
-            | {"urls": [CATALOGUE[number].url for number in entry.papers]}
-            for entry in listed
-        ]
-        print(json.dumps(rows))
-    else:
-        table(
-            [["recipe", "status", "what it does"], *([r.name, r.status, r.summary] for r in listed)]
+    query = " ".join(flags.words).strip()
+    if entry := RECIPES.get(query.lower().replace("-", "_")):
+        name = flags.config or "the defaults"
+        print_one(entry, _config(flags.config or "dataset", flags), name, flags.json)
+    elif flags.config or flags.overrides:
+        raise JaxrlError(
+            f"{unknown('recipe', query, RECIPES) if query else 'Name a recipe.'} A config goes "
+            "with one, as in `jaxrl recipes dump --config=quickstart`."
         )
+    elif query:
+        print_search(query, flags.json)
+    else:
+        print_all(flags.json)
 
 
 def plan(flags: argparse.Namespace) -> None:

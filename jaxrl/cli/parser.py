@@ -59,15 +59,16 @@ examples:
         "Train several methods over seeds at an equal budget, and say which is better.",
         """\
 examples:
-  jaxrl compare --config=reversal --recipe=grpo --recipe=dump --recipe=dump,dapo --workdir=which
-  jaxrl compare --config=reversal --recipe=grpo --recipe=sec,curriculum.temperature=0.2 \\
+  jaxrl compare --config=needle --recipe=grpo --recipe=dump --recipe=dump,dapo --workdir=which
+  jaxrl compare --config=needle --recipe=grpo --recipe=sec,curriculum.temperature=0.2 \\
       --sweep=optimizer.learning_rate=1e-4,3e-4,1e-3 --workdir=tuned
-  jaxrl compare --workdir=which     # resume
+  jaxrl compare --workdir=which                        # resume
+  jaxrl compare --workdir=which --metric=eval/length   # judge the same runs by another metric
 
 The same command with more arms or seeds adds them. It exits with 1 if any run failed.""",
     ),
     "report": (
-        "Write report.html for a run or a comparison, finished or not.",
+        "Write report.html for a run or a comparison, finished or not, and name a run's symptoms.",
         "example:\n  jaxrl report --workdir=run",
     ),
     "export": (
@@ -77,8 +78,14 @@ The same command with more arms or seeds adds them. It exits with 1 if any run f
         "  jaxrl export --workdir=run --problems --output=made.jsonl",
     ),
     "recipes": (
-        "List the methods that --recipe can name.",
-        "Recipes combine, as in --recipe=dump,dapo. Without --config, one runs its own small demo.",
+        "List or search the methods that --recipe can name, or show one.",
+        """\
+examples:
+  jaxrl recipes answers too long           # by symptom
+  jaxrl recipes teacher                    # by need, family, title or summary
+  jaxrl recipes dump --config=quickstart   # what it changes, needs and scored
+
+Recipes combine, as in --recipe=dump,dapo. Trained with no --config, one runs its own demo.""",
     ),
     "plan": (
         "Compile a config for chips that are not here, and say whether it fits them.",
@@ -111,10 +118,13 @@ def _add_compare_flags(command: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, metavar="N", help="for each arm (default: 5)")
     add("--budget", metavar="KIND", help="what is equal: tokens (the default), steps or seconds")
     add("--amount", type=float, metavar="N", help="of it (default: what the baseline spends)")
-    add("--target", type=float, metavar="SHARE", help="an accuracy (default: the baseline's last)")
+    add("--metric", metavar="KEY", help="any logged one, to judge by (default: eval/accuracy)")
+    add("--better", metavar="WAY", help="higher or lower (default: lower for lengths and losses)")
+    add("--target", type=float, metavar="SCORE", help="to reach (default: the baseline's last)")
     add("--sweep", **many, metavar="KEY=A,B", help="values to tune each arm over, on other seeds")
     add("--trials", type=int, metavar="N", help="try only N of the sweep's combinations")
     add("--tuning-seeds", type=int, metavar="N", help="for each combination (default: 2)")
+    add("--jobs", type=int, default=0, metavar="N", help="runs at once (default: as many as fit)")
     add("--shard", default="0/1", metavar="I/N", help="run only every N-th seed, from the I-th")
 
 
@@ -190,6 +200,14 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     commands["report"].add_argument(
         "--workdir", metavar="DIR", required=True, help="the folder of a run or a comparison"
     )
+    commands["recipes"].add_argument(
+        "words", nargs="*", metavar="WORDS", help="a recipe's name, or a symptom, family or need"
+    )
+    commands["recipes"].add_argument(
+        "--config",
+        metavar="NAME_OR_FILE",
+        help="what to show its changes to (default: the defaults)",
+    )
     export.add_argument("--workdir", metavar="DIR", required=True, help="the run's folder")
     export.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder")
     export.add_argument(
@@ -241,7 +259,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise unknown("command", words[0], commands)
     overrides, others, remaining = [], [], iter(words or ["--help"])
     for word in remaining:
-        if word.startswith("--config.") and words[0] not in ("export", "recipes", "report"):
+        if word.startswith("--config.") and words[0] not in ("export", "report"):
             key, equals, text = word.removeprefix("--config.").partition("=")
             if not equals and (text := next(remaining, "--")).startswith("--"):
                 raise JaxrlError(f"{word} needs a value, as in {word}=VALUE.")
