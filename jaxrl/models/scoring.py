@@ -134,10 +134,12 @@ class View:
         count = max(math.ceil(depth * arch.layers - 1e-9), 1)
         shorter = dataclasses.replace(arch, windows=arch.windows[:count])
         stacks = {name: self.params[name] for name in self.params.keys() & {"layers", "adapter"}}
+        # JAX 0.10 cannot add the gradient of `x[:count]` to a ref, as that slice has no strides.
+        lower = jax.tree.map(lambda x: jax.lax.slice_in_dim(x, 0, count), stacks)
         return dataclasses.replace(
             self,
             network=self.network.clone(architecture=shorter, normed=False),
-            params=self.params | jax.tree.map(lambda x: x[:count], stacks),
+            params=self.params | lower,
         )
 
     def _steered(self, targets: jax.Array, own: jax.Array, *guides: jax.Array) -> Array:

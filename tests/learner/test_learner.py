@@ -81,6 +81,12 @@ def test_sharing_prompts_gives_the_gradient_of_separate_rows(model):
     chex.assert_trees_all_close(learner.gradient(model.params, batch)[0], expected, atol=1e-5)
 
 
+def test_a_lower_layers_policy_trains_only_those_layers(model):
+    learner = dataclasses.replace(learner_of(model), network=Policy(model.module, depth=0.01))
+    gradient, _ = learner.gradient(model.params, ragged_batch())
+    assert all(x[0].any() and not x[1:].any() for x in jax.tree.leaves(gradient["layers"]))
+
+
 @pytest.mark.parametrize("normalizer", NORMALIZERS)
 def test_micro_batches_leave_the_gradient_unchanged(model, normalizer):
     whole, split = (
