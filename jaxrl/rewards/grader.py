@@ -44,7 +44,7 @@ class RewardContext(NamedTuple):
         notes: The memory of the pieces that run on the host. Only training keeps it.
         correct_at: The threshold of the reward being called, for any verifier that it calls.
         epoch_share: The share of the problems that one step draws.
-        form: The form of the conversations that a TRL reward gets. See `trl_arguments`.
+        trl_form: The form of the conversations that a TRL reward gets. See `trl_arguments`.
     """
 
     step: int = 0
@@ -56,7 +56,7 @@ class RewardContext(NamedTuple):
     notes: Any = None
     correct_at: float = 1.0
     epoch_share: float = 0.0
-    form: str = "asked"
+    trl_form: str = "asked"
 
 
 class Grader:
@@ -193,7 +193,7 @@ class Grader:
             groups, problems = [e.group for e in episodes], [e.prompt.problem for e in episodes]
             own = dict(groups=groups, problems=problems, episodes=episodes, moment=context)
             own |= context._asdict()
-            offered = trl_arguments(episodes, "chat" if self._wants_messages else context.form)
+            offered = trl_arguments(episodes, "chat" if self._wants_messages else context.trl_form)
             offered |= dict(log_metric=logs.log_metric, log_extra=logs.log_extra)
             offered["trainer_state"] = trainer_state(
                 context.step, context.steps, context.epoch_share

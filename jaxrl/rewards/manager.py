@@ -67,7 +67,7 @@ class RewardManager:
     Attributes:
         models: The models that a reward may ask for, the policy among them.
         collective: Whether each host must grade all: a reward is coupled, or runs on the mesh.
-        epoch_share, form: As in a `RewardContext`.
+        epoch_share, form: As `epoch_share` and `trl_form` in a `RewardContext`.
     """
 
     main: Grader
@@ -125,7 +125,7 @@ class RewardManager:
         progress = self.progress(step, evaluating)
         offered = self.models, self.tokenizer, self.notes or pieces.Notes()
         context = RewardContext(step, self.steps, progress, evaluating, *offered)
-        context = context._replace(epoch_share=self.epoch_share, form=self.form)
+        context = context._replace(epoch_share=self.epoch_share, trl_form=self.form)
 
         def verdicts(_: Any, rows: list[Episode]) -> list[Verdict]:
             spec = rows[0].prompt.reward

@@ -1,5 +1,7 @@
 """Worked examples of the core's rewards."""
 
+import functools
+
 import pytest
 from grading import earned, group_of, near, verdicts
 from worked_examples import about, rewards, searched
@@ -7,6 +9,7 @@ from worked_examples import about, rewards, searched
 from jaxrl.batch import collate
 from jaxrl.recipes import RECIPES
 from jaxrl.rewards import answers, learned, lengths
+from jaxrl.rewards.grader import Grader, RewardContext
 
 
 def test_short_answers():
@@ -17,6 +20,13 @@ def test_short_answers():
     cases = [searched(answer, ok=ok) for answer in ("Zarvik", "Ulm") for ok in (True, False)]
     assert rewards(dict(name="short_answer", form=0.1), *cases) == about([1, 0.9, 0.1, 0])
     assert rewards(dict(name="short_answer", strict=True), *cases) == [1, 0, 0, 0]
+
+
+def test_the_runs_state_does_not_replace_a_setting_that_is_left_at_its_default():
+    """A search's usual reward is built from its name alone."""
+    grader = Grader(functools.partial(answers.short_answer))
+    found = grader.verdicts([searched("Zarvik"), searched("Ulm")], RewardContext())
+    assert [verdict.reward for verdict in found] == [1, 0]
 
 
 def test_the_reward_model_sees_no_thought():
