@@ -1,29 +1,57 @@
-"""Every recipe's demo, from the command line, and the sign in its logs that its method acted."""
+"""Each recipe's demo shows that its method acted, and the same demo without it does not."""
 
 import json
 
 import numpy as np
 import pytest
-from signs import CHECKS, Logs, agents, curricula, guidance, objectives, rewards, self_play  # noqa: F401
+from signs import (  # noqa: F401  Each module adds its checks.
+    CHECKS,
+    Logs,
+    agents,
+    baselines,
+    curricula,
+    guidance,
+    objectives,
+    rewards,
+    self_play,
+)
+from signs.controls import BASELINES, control_config
 
+import jaxrl
 from jaxrl.cli.main import main
 from jaxrl.recipes import RECIPES
-
-pytestmark = pytest.mark.slow
 
 
 def _case(name):
     """A demo with ReTool's cold start takes minutes."""
-    return pytest.param(name, marks=[pytest.mark.long] * (RECIPES[name].demo == "products"))
+    long = [pytest.mark.long] * (RECIPES[name].demo == "products")
+    return pytest.param(name, marks=[pytest.mark.slow, *long])
+
+
+def _settings(steps, flags):
+    return f"steps={steps}", "log.samples=9999", *flags
+
+
+def test_every_recipe_has_a_check():
+    assert CHECKS.keys() == RECIPES.keys() >= BASELINES.keys()
 
 
 @pytest.mark.parametrize("name", [*map(_case, RECIPES)])
 def test_demo(name, tmp_path, capsys):
-    check, steps, flags = CHECKS.get(name, (None, 3, ()))
-    settings = (f"--config.{flag}" for flag in (f"steps={steps}", "log.samples=9999", *flags))
+    check, steps, flags = CHECKS[name]
+    settings = (f"--config.{flag}" for flag in _settings(steps, flags))
     assert main(["train", f"--recipe={name}", *settings, f"--workdir={tmp_path}", "--json"]) == 0
     last = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert last["step"] == steps and last["eval/problems"] >= 500
     assert np.isfinite(last.get("loss", last.get("sft/loss")))
-    if check:
-        check(Logs(tmp_path, name))
+    check(Logs(tmp_path, name))
+
+
+@pytest.mark.parametrize("name", [*map(_case, RECIPES)])
+def test_control(name, tmp_path):
+    check, steps, flags = CHECKS[name]
+    jaxrl.train(control_config(name, _settings(steps, flags)), tmp_path)
+    logs = Logs(tmp_path, name)
+    assert logs.last["step"] == steps
+    with pytest.raises(AssertionError):
+        check(logs)

@@ -1,6 +1,7 @@
 """For each recipe, the sign in its demo's logs that its method acted."""
 
 import functools
+import itertools
 
 import numpy as np
 from helpers import read_lines
@@ -21,6 +22,38 @@ def some(items):
     found = list(items)
     assert found, "The logs have nothing of this kind."
     return found
+
+
+def centred(rewards):
+    return rewards - rewards.mean(-1, keepdims=True)
+
+
+def standardized(rewards):
+    return centred(rewards) / (rewards.std(-1, ddof=1, keepdims=True) + 1e-6)
+
+
+def leave_one_out(rewards):
+    return rewards - (rewards.sum(-1, keepdims=True) - rewards) / (rewards.shape[-1] - 1)
+
+
+def has_row_advantages(logs, rule):
+    """`rule` takes a group's rewards."""
+    for group in logs.every_group():
+        expected = rule(np.array([sample["reward"] for sample in group]))
+        np.testing.assert_allclose([sample["advantage"] for sample in group], expected, atol=1e-4)
+    assert logs["advantage/std"].any()
+
+
+def has_a_critic(logs):
+    """A group's baseline would give equal rewards equal advantages. A new critic does so too."""
+
+    def spread(step):
+        pairs = (pair for group in logs.numbered(step) for pair in itertools.combinations(group, 2))
+        equal = some((a, b) for a, b in pairs if a["reward"] == b["reward"])
+        return max(abs(a["advantage"] - b["advantage"]) for a, b in equal)
+
+    assert spread(1) < 1e-5 and spread(len(logs.steps)) > 0.01
+    assert logs["critic/value"][0] == 0 != logs["critic/value"][-1]
 
 
 class Fields(dict):
@@ -81,11 +114,21 @@ class Logs:
             found.setdefault(sample["prompt"], []).append(sample)
         return found
 
-    def rewards(self, step, field="reward"):
+    def numbered(self, step):
+        """A step's groups by their numbers, which tell apart those of one prompt."""
+        found = {}
+        for sample in some(sample for sample in self.samples if sample["step"] == step):
+            found.setdefault(sample["group"], []).append(sample)
+        return list(found.values())
+
+    def every_group(self):
+        return [group for line in self.steps for group in self.numbered(line["step"])]
+
+    def rewards(self, step):
         """[prompts, group], for a step whose groups are whole."""
         groups = self.groups(step).values()
-        table = np.array([[sample[field] for sample in group] for group in groups], float)
-        assert np.isfinite(table).all(), f"Some samples have no {field}."
+        table = np.array([[sample["reward"] for sample in group] for group in groups], float)
+        assert np.isfinite(table).all(), "Some samples have no reward."
         return table
 
     def by_token(self, step, values):

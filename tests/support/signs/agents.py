@@ -1,11 +1,12 @@
 """Of the papers on agents."""
 
+import itertools
 import re
 
 import numpy as np
 import pytest
 
-from signs import shows, some
+from signs import has_a_critic, has_row_advantages, leave_one_out, shows, some, standardized
 
 
 def played(logs):
@@ -27,6 +28,33 @@ def formed(sample):
 
 def each(logs, rule):
     return all(s["reward"] == pytest.approx(rule(s), abs=1e-5) for s in played(logs))
+
+
+def by_turn(table):
+    """Standardizes each turn's column over the episodes that played it. The others hold NaN."""
+    found = np.zeros_like(table)
+    for column, values in zip(found.T, table.T, strict=True):
+        if (live := ~np.isnan(values)).sum() > 1:
+            column[live] = standardized(values[live].round(5))
+    return found
+
+
+def has_turn_advantages(logs, rule):
+    """`rule` takes a group's rewards as [episodes, turns]. A sample logs its tokens' mean."""
+    for group in some(g for g in logs.every_group() if all(map(formed_turns, g))):
+        rewards = np.full((len(group), max(len(s["calls"]) for s in group)), np.nan)
+        tokens = np.zeros_like(rewards)
+        for row, sample in enumerate(group):
+            turns = len(sample["calls"])
+            rewards[row, :turns] = [call["reward"] for call in sample["calls"]]
+            tokens[row, :turns] = [len(text) + 1 for text in said(sample)]
+        expected = np.average(rule(rewards), -1, tokens)
+        np.testing.assert_allclose([s["advantage"] for s in group], expected, atol=1e-3)
+
+
+def formed_turns(sample):
+    """Whether each turn is known to be a token for each character, and one that ends it."""
+    return all(call["ok"] for call in sample["calls"]) and sample["finish"] != "truncated"
 
 
 @shows("search_r1", "bmgq", steps=3)
@@ -147,6 +175,9 @@ def notes_join_the_prompt_and_the_weights_stay(logs):
 def calls_earn_a_bonus_and_rows_span_steps(logs):
     assert logs["staleness/max"].max() > 0 and len(set(logs["limit/tokens"])) == 3
     assert (logs["shaping.tools"] <= 0.2 * logs["accuracy"] + 0.02).all()
+    for sample in (s for s in played(logs) if s["advantage"] is not None):
+        assert (sample["rewards"]["shaping.tools"] >= 0.1) == sample["correct"]
+    assert logs["shaping.tools"].any()
 
 
 @shows("entity_deduction", steps=60, flags=["eval.every=0"])
@@ -154,6 +185,12 @@ def calls_earn_a_bonus_and_rows_span_steps(logs):
 def play_improves(logs):
     assert logs.change("reward", 8) > 0
     assert each(logs, lambda sample: sum(call["reward"] for call in sample["calls"]))
+    if logs.name == "ftrl":
+        has_turn_advantages(logs, by_turn)
+    elif logs.name == "turn_credit":
+        has_turn_advantages(logs, lambda r: by_turn(np.nancumsum(r[:, ::-1], 1)[:, ::-1] + 0 * r))
+    else:
+        has_a_critic(logs)
 
 
 @shows("lmrl_gym", steps=30, flags=["eval.every=0"])
@@ -186,6 +223,13 @@ def wrong_actions_are_patched(logs):
     assert {round(price, 2) for row in prices for price in row} >= {1, 0.55}
     assert max(sum(price < 0.99 for price in row) for row in prices) == 3
     assert "eval/tools/info/missed" not in logs.last and logs["advantage/std"].all()
+    # Two standardized parts are added, where one alone would have a deviation under 1.
+    assert (logs["advantage/std"] > 1.2).all()
+    assert any(
+        one["reward"] == other["reward"] and one["advantage"] > other["advantage"] + 0.1
+        for group in logs.every_group()
+        for one, other in itertools.permutations(group, 2)
+    )
 
 
 @shows("gtr", steps=4, flags=["critic.warmup=0"])
@@ -225,6 +269,12 @@ def the_customer_and_the_table_decide(logs):
     for heard in (said(sample, "env") for sample in played(logs) if sample["correct"]):
         wishes = [text for text in heard if re.fullmatch("[cr][kmb]", text)]
         assert len(wishes) == heard.count("+") == 1 + (logs.name == "cove")
+    if logs.name == "loop":
+        has_row_advantages(logs, leave_one_out)
+    if logs.name == "mua_rl":
+        assert logs["kl"][0] < 1e-9 and logs["kl"][1:].min() > 1e-4
+        penalty = logs["loss"] + logs["advantage/mean"]
+        np.testing.assert_allclose(penalty, 0.001 * logs["kl"], atol=1e-7)
 
 
 @shows("dialogue_manager", steps=120, flags=["eval.every=0"])

@@ -3,13 +3,9 @@
 import numpy as np
 import pytest
 
-from signs import shows
+from signs import centred, shows, standardized
 
 LOG_2 = np.log(2)
-
-
-def centred(rewards):
-    return rewards - rewards.mean(-1, keepdims=True)
 
 
 def has_advantages(logs, expected, step=1):
@@ -61,8 +57,7 @@ def appeals_find_the_rate_of_false_rejections(logs):
 
 @shows("attention_entropy", steps=2)
 def weights_differ_within_a_row_and_average_one(logs):
-    rewards = logs.rewards(1)
-    plain = logs.by_token(1, centred(rewards) / (rewards.std(-1, ddof=1, keepdims=True) + 1e-6))
+    plain = logs.by_token(1, standardized(logs.rewards(1)))
     assert (
         logs["token_weight"] == pytest.approx(1) and logs["advantage/std"][0] > 1.05 * plain.std()
     )
@@ -238,6 +233,8 @@ def retries_make_more_pairs(logs):
 @shows("rlhf", steps=90, flags=["critic.warmup=0", "eval.every=0"])
 @shows("rlmt", steps=50, flags=["critic.warmup=0", "eval.every=0"])
 def the_models_score_rises(logs):
+    # A verifier's reward would rise too, but it is 0 or 1.
+    assert len({sample["reward"] for sample in logs.samples}) > 10
     assert logs.last["eval/reward"] > logs.start["eval/reward"]
     right = [s["reward"] for s in logs.samples if s["correct"]]
     assert np.mean(right) > np.mean([s["reward"] for s in logs.samples if not s["correct"]])

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from signs import shows
+from signs import shows, some
 
 _TWICE = ["eval.every=0"]
 
@@ -28,12 +28,34 @@ def in_eights(logs, step=1):
     return [rows[start : start + 8] for start in range(0, len(rows), 8)]
 
 
-@shows("laser", "self_guided_efficiency", steps=60, flags=_TWICE)
 def answers_get_shorter(logs):
+    """Plain GRPO shortens these answers too, but it ranks all right ones alike.
+
+    Returns how far each group's shortest right answer leads its longest.
+    """
     assert logs.change("length") < -0.5 and logs.change("accuracy") > -0.05
-    if logs.name == "laser":
-        assert {sample["reward"] for sample in logs.samples} == {1, -0.5, -1}
-        assert (logs["shaping.laser"] <= logs["accuracy"] / 2).all() and logs["shaping.laser"].all()
+    leads = []
+    for group in logs.every_group():
+        right = sorted((s for s in group if s["correct"]), key=lambda s: len(s["completion"]))
+        if right and len(right[0]["completion"]) < len(right[-1]["completion"]):
+            leads.append(right[0]["advantage"] - right[-1]["advantage"])
+    return np.array(some(leads))
+
+
+@shows("laser", steps=60, flags=_TWICE)
+def right_answers_within_the_target_lead(logs):
+    assert np.mean(answers_get_shorter(logs) > 0) > 0.3
+    assert {sample["reward"] for sample in logs.samples} == {1, -0.5, -1}
+    assert (logs["shaping.laser"] <= logs["accuracy"] / 2).all() and logs["shaping.laser"].all()
+
+
+@shows("self_guided_efficiency", steps=60, flags=_TWICE)
+def the_shortest_right_answer_leads_and_pays_nothing(logs):
+    assert np.mean(answers_get_shorter(logs) > 0) > 0.95
+    for group in logs.every_group():
+        costs = [(s["rewards"]["shaping.shortest"], s["correct"]) for s in group]
+        assert max((cost for cost, right in costs if right), default=0) == 0
+        assert all(-0.5 * right <= cost <= 0 for cost, right in costs)
 
 
 @shows("rlsp", steps=60, flags=[*_TWICE, "shaping.exploration.cost=1"])
