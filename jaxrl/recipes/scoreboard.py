@@ -47,8 +47,8 @@ def objections(bed: Mapping[str, Any]) -> list[str]:
 
 def score(name: str, bed: Mapping[str, Any], arm: Mapping[str, Any]) -> Score:
     test, oracle = arm["steps"], bed["arms"][2]["steps"]
-    share = test["difference"] / oracle["difference"]
-    return Score(name, arm["recipe"], test["difference"], *test["interval"], share, test["verdict"])
+    gain, (low, high) = test["difference"], test["interval"]
+    return Score(name, arm["recipe"], gain, low, high, gain / oracle["difference"], test["verdict"])
 
 
 def scores_of(recipe: str) -> list[Score]:

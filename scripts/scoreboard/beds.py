@@ -89,7 +89,7 @@ BEDS = {
         metric="eval/coverage/pass@16",
     ),
     "length": Bed(
-        "A thought has up to 20 tokens, and needs 4. The score is accuracy less 2.5 points a token.",
+        "Thoughts have 0 to 20 tokens, and need 4. The score is accuracy less 2.5 points a token.",
         "pays that cost in its reward",
         "grpo,shaping.oracle=token_cost",
         """laser rlsp self_guided_efficiency format_length siri rorecomp dr_grpo dapo

@@ -102,3 +102,9 @@ def test_every_command_has_flags_recipes_and_keys_that_exist(page, tmp_path, mon
         except jaxrl.JaxrlError as error:
             # A module of the reader's own.
             assert "Cannot import" in str(error), line
+
+
+def test_the_pretrained_models_tables_are_those_of_its_curves():
+    script = load_module(str(ROOT / "scripts/docs/pretrained.py"))
+    page = (ROOT / "docs/pretrained.md").read_text()
+    assert all(table in page for table in script.tables(script.load_runs()))

@@ -16,11 +16,12 @@ from jaxrl.cli.main import main
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 # They need a chip's compiler or a real model, and take minutes at any size.
-ELSEWHERE = ("plan", "benchmark", "train --config=smollm")
+ELSEWHERE = ("plan", "benchmark", "train --config=smollm", "compare --config=smollm")
 OWN_DATA = ["rollout.max_new_tokens=8", "rollout.prompts=2", "rollout.group=2"]
 # The runs that a page takes for granted.
 GIVEN = {
-    "comparing": {"run": "grpo", "DIR": "grpo"},
+    "comparing": {"run": "grpo"},
+    "reports": {"DIR": "grpo"},
     "runs": {"run": "eva,lora.rank=2,model.extras.score=true"},
     "search": {"run": "grpo", "RUN_OF_tree_values": "tree_values"},
     "self_play": {"run": "eva"},
@@ -28,12 +29,10 @@ GIVEN = {
 
 
 def cases():
-    """A page's commands may build on each other. Those of the results stand alone, and are many."""
+    """A page's commands may build on each other."""
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
         lines = [line for line in commands_of(page) if not line.startswith(ELSEWHERE)]
-        if page.stem == "results":
-            yield from (pytest.param(page, [x], id=f"results_{n}") for n, x in enumerate(lines))
-        elif lines and page.stem != "gsm8k":  # The tests of the tutorials run that one.
+        if lines and page.stem != "gsm8k":  # The tests of the tutorials run that one.
             yield pytest.param(page, lines, id=page.stem)
 
 

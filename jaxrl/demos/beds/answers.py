@@ -23,7 +23,7 @@ def many_answers(*, train: int = 360, heldout: int = 32, seed: int = 0) -> Task:
 
     def problem(word: tuple[str, ...]) -> Problem:
         right = [digits[letter][:3] for letter in word]
-        habit = [3 * a + b + c + 5 * wrong for a, b, c, wrong in map(digits.get, word)]  # type: ignore[misc]
+        habit = [3 * own[0] + own[1:3] + 5 * own[3] for own in (digits[x] for x in word)]
         answers = [*map("".join, itertools.product(*right))]
         columns = {"habit": habit, "even": right}
         return Problem(f"{''.join(word)}=", answers, "words", rng.choice(answers), columns)
