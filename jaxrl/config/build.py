@@ -155,6 +155,7 @@ def build(
                     steps=steps,
                     stop_ids=model.tokenizer.stop_ids,
                     memory=memory,
+                    seed=config.seed,
                     slots=config.pool.size,
                     keeps_origin=looks_back and index >= warm,
                     left_out=left_out,

@@ -107,6 +107,7 @@ def build_stage(
     steps: range,
     stop_ids: tuple[int, ...],
     memory: int,
+    seed: int = 0,
     slots: int = 0,
     keeps_origin: bool = False,
     left_out: Mapping[str, int] = {},
@@ -157,7 +158,9 @@ def build_stage(
         estimator=Estimator(
             mesh=model.mesh,
             pool=make_pool(prompts, slots),
-            make_curriculum=build.piece("curriculum", prompts=config.rollout.prompts),
+            make_curriculum=build.piece(
+                "curriculum", prompts=config.rollout.prompts, run_seed=seed
+            ),
             shaping=build.piece_set("shaping"),
             gates=build.piece_set("selection.gates"),
             advantage=build.piece("advantage"),

@@ -5,10 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import batch_of
+from helpers import batch_of, tiny_config
 from numpy.testing import assert_allclose
 from worked_examples import build, heard, pool_of, taught, told
 
+import jaxrl
 from jaxrl.advantages.groups import grpo
 from jaxrl.curricula import Feedback, Pool
 from jaxrl.recipes.curricula import cures, cyclical, gain_rl, glm_thinking, pcl, regions, teachers
@@ -135,6 +136,20 @@ def test_cures():
     assert_allclose(jax.nn.softmax(logits), [0.1211, 0.3251, 0.4327, 0.1211], atol=1e-4)
     assert cures.apportion(jnp.array([0.75, 0.7578, 0]), 16).tolist() == [8, 8, 0]
     assert cures.apportion(jnp.zeros(4), 16).tolist() == [4] * 4
+
+
+def test_each_seed_has_its_own_shards_in_cures():
+    pool, seeds = Pool.of("a" * 100), []
+    shards = [{*cures.cures(pool, 4, seed).init().problems.tolist()} for seed in (0, 0, 1)]
+    assert shards[0] == shards[1] != shards[2]
+
+    def curriculum(pool, run_seed):
+        seeds.append(run_seed)
+        raise jaxrl.JaxrlError("Seen.")
+
+    with pytest.raises(jaxrl.JaxrlError, match="Seen"):
+        jaxrl.train(tiny_config(seed=7, stages=[], curriculum=dict(name=curriculum)))
+    assert seeds == [7]
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,7 @@ def apportion(weights: jax.Array, total: int) -> jax.Array:
 def cures(
     pool: Pool,
     prompts: int,
+    run_seed: int = 0,
     *,
     temperature: float = 1.0,
     round_steps: int = 10,
@@ -61,7 +62,7 @@ def cures(
     size = min(shard_batches * prompts, len(pool))
 
     def fresh(turn: Any, step: Any) -> Shard:
-        key = jax.random.fold_in(jax.random.key(0), turn)
+        key = jax.random.fold_in(jax.random.key(run_seed), turn)
         problems, zeros = distinct_draws(key, jnp.zeros(len(pool)), size), jnp.zeros(size)
         return Shard(problems, zeros, zeros, zeros, jnp.array(False), jnp.int32(step))
 

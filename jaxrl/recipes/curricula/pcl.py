@@ -40,6 +40,7 @@ def value_loss(values: jax.Array, observed: jax.Array, counted: jax.Array) -> ja
 def pcl(
     pool: Pool,
     prompts: int,
+    run_seed: int = 0,
     *,
     candidates: int = 4,
     target: float = 0.5,
@@ -67,7 +68,7 @@ def pcl(
             *(
                 head,
                 optimizer.init(head),
-                draw_candidates(jax.random.key(0)),
+                draw_candidates(jax.random.key(run_seed)),
                 jnp.zeros((count, features)),
             ),
             *(jnp.full(remembered, -1), jnp.zeros((remembered, features))),

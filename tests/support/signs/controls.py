@@ -21,7 +21,12 @@ BASELINES = {
     "behavior_priming": {"stages[0].subset": {}},
     "compose": {"subset": {}},
     "guru": {"eval.probes": {}},
-    "refine_imitate": {"eval.probes": {}},  # Its probe picks by the recipe's reward model.
+    # These two have no answers, so the recipe's reward stays.
+    "refine_imitate": {"eval.probes": {}, "reward": dict(name="dialogue_reply")},
+    "seif": {
+        "reward": dict(name="rubric_points"),
+        "models.judge": RECIPES["seif"].demo_settings["models.judge"],
+    },
 }
 
 
