@@ -21,7 +21,9 @@ BASELINES = {
     "behavior_priming": {"stages[0].subset": {}},
     "compose": {"subset": {}},
     "guru": {"eval.probes": {}},
-    # These two have no answers, so the recipe's reward stays.
+    # These have no answers, so the recipe's reward stays.
+    "carl": {"reward": dict(name="valued", verifier="progress_penalties", right=0.0)},  # Unpaid.
+    "codeboost": {"reward": dict(name="where_answered")},
     "refine_imitate": {"eval.probes": {}, "reward": dict(name="dialogue_reply")},
     "seif": {
         "reward": dict(name="rubric_points"),
