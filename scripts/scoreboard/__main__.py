@@ -55,12 +55,13 @@ def _record(row: dict[str, Any]) -> dict[str, Any]:
 def run_bed(name: str, folder: Path, jobs: int) -> dict[str, Any]:
     """Returns a bed's results: its rates, and its baseline, twin, oracle and methods."""
     found: dict[str, Any] = {"rates": _rates(name, folder / "rates", jobs)}
-    for arms in (BEDS[name].arms[:3], BEDS[name].arms):
-        rows = _compare(name, arms, folder / "arms", jobs, seeds=SEEDS)
-        found["arms"] = [*map(_record, rows)]
-        if faults := objections(found):
-            print(f"{name} is not admitted: {'; '.join(faults)}.")
-            break
+    arms, shared = BEDS[name].arms, (folder / "arms", jobs)
+    # The twin and the oracle are judged alone, or adding a method could change the admission.
+    found["arms"] = [*map(_record, _compare(name, arms[:3], *shared, seeds=SEEDS))]
+    if faults := objections(found):
+        print(f"{name} is not admitted: {'; '.join(faults)}.")
+    else:
+        found["arms"] += map(_record, _compare(name, arms, *shared, seeds=SEEDS)[3:])
     return json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.4g}"))
 
 

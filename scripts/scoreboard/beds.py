@@ -100,7 +100,7 @@ BEDS = {
         "No answers are given. On three sources, the vote is at first 16%, 49% and 81% right.",
         "has the true answers",
         "grpo",
-        "co_reward ps_grpo trapo ttrv",
+        "co_reward ps_grpo,rewards.similarity.answer_weight=0 trapo ttrv",
         metric="eval/sampled/pass@1",
         baseline="majority_vote",
     ),
