@@ -9,6 +9,5 @@ def get_config() -> ConfigDict:
     config = jaxrl.load_config("needle")
     config.task = dict(name="cipher")
     config.reward = dict(name="noisy", verifier="exact_match", false_rejects=0.4, false_accepts=0.1)
-    config.optimizer.learning_rate = 6e-4
     config.steps, config.eval.every = 50, 10
     return config
