@@ -17,7 +17,8 @@ limits and the reasons for the large losses. [A pretrained model](pretrained.md)
 
 A gain is in points of the area under the held-out curve, against the baseline on the same ten
 seeds, with its 95% interval. **Bold** marks one that differs from 0 after Holm's correction over
-the bed's arms. Each arm is a `--recipe` for `jaxrl compare --config=BED --budget=steps --seeds=10`.
+the bed's arms or, for the twin and the oracle, over those two.
+Each arm is a `--recipe` for `jaxrl compare --config=BED --budget=steps --seeds=10`.
 """
 _HEADER = "Arm", "Final", "Gain at equal steps", "Of the oracle's", "Gain at equal tokens"
 
