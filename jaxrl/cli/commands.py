@@ -19,7 +19,7 @@ from jaxrl.errors import JaxrlError, unknown
 from jaxrl.evaluation import benchmark as workload
 from jaxrl.evaluation import evaluate as evaluation
 from jaxrl.evaluation import plan as planning
-from jaxrl.evaluation import summary
+from jaxrl.evaluation import wording
 from jaxrl.evaluation.comparison import Comparison
 from jaxrl.evaluation.export_problems import export_problems
 from jaxrl.evaluation.figures import plot_search, search_curves
@@ -195,8 +195,8 @@ def compare(flags: argparse.Namespace) -> int:
     if flags.json:
         print(json.dumps(rows))
     else:
-        table(summary.table(rows))
-        print(*map(printable, summary.remarks(rows)), f"Report: {workdir}/report.html", sep="\n")
+        table(wording.table(rows))
+        print(*map(printable, wording.remarks(rows)), f"Report: {workdir}/report.html", sep="\n")
     return int(any(row["failed"] for row in rows))
 
 

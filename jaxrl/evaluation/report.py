@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from jaxrl.evaluation import summary
+from jaxrl.evaluation import summary, wording
 from jaxrl.evaluation.comparison import PLAN_FILE, Comparison
 from jaxrl.evaluation.comparison_figures import ComparisonFigures
 from jaxrl.evaluation.diagnostics import Finding
@@ -56,8 +56,8 @@ def write_comparison_report(path: Path) -> Path:
         [x | {"arm": arm.folder} for arm, run in firsts for x in _samples(run)],
         title=_title(plan.arms[0].config),
         about=f"A comparison of {sizes}, by {plan.metric} at equal {plan.budget}",
-        table=summary.table(rows),
-        remarks=summary.remarks(rows),
+        table=wording.table(rows),
+        remarks=wording.remarks(rows),
         caption="Curves are interquartile means over seeds, as far as all seeds went, and bands "
         f"are their 95% intervals. {drawn.caption()}",
         config=json.dumps(without_secrets(json.loads((path / PLAN_FILE).read_bytes())), indent=2),

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxrl.evaluation.comparison import Arm, Comparison
-from jaxrl.evaluation.curves import Curve, Lines, logged, spent
-from jaxrl.evaluation.wording import Row, remarks, table
+from jaxrl.evaluation.curves import Curve, Lines, logged
+from jaxrl.evaluation.wording import Row
 from jaxrl.statistics import paired
 from jaxrl.statistics import runs as statistics
-
-__all__ = ["Lines", "arm_curves", "finished_runs", "remarks", "spent", "summarize_arms", "table"]
 
 Curves = dict[int, Curve]
 

@@ -15,9 +15,9 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import stats
 
 from jaxrl.evaluation.comparison import Comparison, ComparisonRun
+from jaxrl.statistics.paired import mean_interval
 
 DATA = Path(__file__).parents[2] / "docs" / "pretrained.jsonl"
 # Each comparison's arms, the baseline first.
@@ -108,10 +108,7 @@ def summary_table(runs: dict[str, list[Run]], arms: tuple[str, str]) -> str:
         by_seed = ", ".join(f"{x:.1f}" for x in own[:, 1])
         rows.append([arm, *(f"{x:.1f}%" for x in own.mean(0)), by_seed])
     gaps = scores[:, 1] - scores[:, 0]
-    means, reaches = gaps.mean(0), stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps)
-    cells = (
-        f"{m:+.1f} ({m - r:+.1f} to {m + r:+.1f})" for m, r in zip(means, reaches, strict=True)
-    )
+    cells = ("{:+.1f} ({:+.1f} to {:+.1f})".format(x.mean(), *mean_interval(x)) for x in gaps.T)
     rows.append(["Difference", *cells, ", ".join(f"{x:+.1f}" for x in gaps[:, 1])])
     return _table(rows)
 

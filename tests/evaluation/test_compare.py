@@ -14,7 +14,8 @@ from jaxrl.cli.main import main
 from jaxrl.config.schema import plain, resolve, storable
 from jaxrl.evaluation import metric_check, places, run_arms
 from jaxrl.evaluation.comparison import Arm, Comparison
-from jaxrl.evaluation.summary import remarks, summarize_arms
+from jaxrl.evaluation.summary import summarize_arms
+from jaxrl.evaluation.wording import remarks
 from jaxrl.evaluation.workers import Place
 
 HOSTILE = '</td><script>document.title="run"</script><img src=x onerror="document.title=1">$\\frac$'

@@ -9,7 +9,8 @@ from scipy import stats
 
 from jaxrl.evaluation.comparison import Arm, Comparison
 from jaxrl.evaluation.curves import Curve
-from jaxrl.evaluation.summary import remarks, summarize_arms, table
+from jaxrl.evaluation.summary import summarize_arms
+from jaxrl.evaluation.wording import remarks, table
 
 ACCURACY, LENGTH = "eval/accuracy", "eval/length"
 DIVERGED = "Training diverged: the loss was not finite 3 times in a row"
