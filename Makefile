@@ -20,11 +20,17 @@ quickstart: .venv/.installed-core
 test: .venv/.installed-dev
 	$(PYTEST) -m 'not slow'
 
-test-all: .venv/.installed-dev .venv/.installed-parity
+test-all: .venv/.installed-dev .venv/.installed-parity .venv-openenv/.installed
 	$(PYTEST) --dist load
 
-test-sample: .venv/.installed-dev .venv/.installed-parity
+test-sample: .venv/.installed-dev .venv/.installed-parity .venv-openenv/.installed
 	$(PYTEST) -m slow --sample 2 --dist load
+
+# OpenEnv's server wants an older `mcp` than ours, so the tests run it from here.
+.venv-openenv/.installed:
+	$(PYTHON) -m venv .venv-openenv
+	.venv-openenv/bin/python -m pip install --quiet 'openenv>=0.10'
+	touch $@
 
 # Each chip's compiler has an environment of its own. The GPU kernels need Python 3.12.
 .PRECIOUS: .venv-%/.installed

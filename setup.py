@@ -17,16 +17,21 @@ EXTRAS = {
     "flows": ["scikit-learn>=1.4"],  # For its digits.
     "gym": ["reasoning-gym>=0.1.25"],
     "gymnasium": ["gymnasium>=1.0"],
+    "lm-eval": ["lm-eval>=0.4.13"],
     "mcp": ["mcp>=2.4,<3"],
+    "miniwob": ["miniwob>=1.1", "playwright>=1.50"],  # The first only for its pages.
     "mujoco": ["gymnasium[mujoco]>=1.2"],
+    "openenv": ["openenv>=0.4"],  # To serve an environment. Playing on one needs no extra.
     "quantize": ["qwix>=0.1.10"],
     "servers": ["openai>=2.0"],
     "tensorboard": ["tensorboardX>=2.6"],
+    "textarena": ["textarena>=0.7.4"],
     "tfds": ["tensorflow"],  # For the TFDS datasets that come as archives.
     "wandb": ["wandb>=0.19"],
-    # Only the checks against transformers and TRL use these.
+    # Only the checks against transformers, TRL and the Agents SDK use these.
     "parity": ["torch==2.13.0", "transformers[serving]>=5.0", "peft>=0.18", "trl==1.20.0"],
 }
+EXTRAS["parity"] += [*EXTRAS["lm-eval"], "openai-agents>=0.30"]
 EXTRAS["dev"] = [
     *EXTRAS["audio"],
     *EXTRAS["control"],
@@ -35,9 +40,11 @@ EXTRAS["dev"] = [
     *EXTRAS["gym"],
     *EXTRAS["gymnasium"],
     *EXTRAS["mcp"],
+    *EXTRAS["miniwob"],
     *EXTRAS["quantize"],
     *EXTRAS["servers"],
     *EXTRAS["tensorboard"],
+    *EXTRAS["textarena"],
     "gcp-storage-emulator>=2026.7",
     "import-linter",
     "ipykernel",
@@ -58,8 +65,16 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["jaxrl", "jaxrl.*"]), "jaxrl.configs"],
     package_dir={"jaxrl": "jaxrl", "jaxrl.configs": "configs"},
-    package_data={"jaxrl": ["recipes/*.tsv", "recipes/*.json", "evaluation/*.html"]},
+    package_data={
+        "jaxrl": [
+            "recipes/*.tsv",
+            "recipes/*.json",
+            "evaluation/*.html",
+            "environments/miniwob/*.js",
+        ]
+    },
     install_requires=[
+        "aiohttp>=3.11",
         "backports.zstd>=1; python_version < '3.14'",  # With which fsspec reads .zst files.
         "bm25s>=0.3",
         "chex>=0.1.90",

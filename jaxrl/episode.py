@@ -161,11 +161,12 @@ class Episode:
         graded: Whether the reward has been called on it.
         spare: Whether it was sampled only to make a decision. Its tokens count toward the budget,
             but it is not trained on.
-        fault: What went wrong with a tool or an environment, if that ended it.
+        fault: What went wrong with a tool, an environment or an agent, if that ended it.
         peer: Which weights learn from it: 0 for the policy's, and n for those of the n-th peer.
         budget: The limit on new tokens that `Sampler.sample` had, or 0.
         temperature: The temperature of `Sampler.sample`. A `Learner` scores it at the same one.
         routes: If the model has experts, those that each token went through.
+        result: What `rollout.agent` returned: the reward, or the `text` to score.
     """
 
     prompt: Prompt
@@ -183,6 +184,7 @@ class Episode:
     budget: int = 0
     temperature: float = 1.0
     routes: Routes | None = dataclasses.field(default=None, compare=False, repr=False)
+    result: float | str | None = None
 
     def reported(self, name: str) -> list[Any]:
         """Returns the value of `info[name]` from each environment step that has it."""

@@ -38,10 +38,14 @@ class Setup:
 
     @property
     def has_turns(self) -> bool:
-        """Whether tools or an environment answer the policy."""
-        tools = self.config["tools"]
-        has_tools = tools["functions"] or tools["mcp"] or tools["format"] == "code"
-        return bool(has_tools or self.config["environment"]["name"] != "none")
+        return has_turns(self.config)
+
+
+def has_turns(config: Any) -> bool:
+    """Returns whether tools, an environment or an agent answer the policy."""
+    tools = config["tools"]
+    has_tools = tools["functions"] or tools["mcp"] or tools["format"] == "code"
+    return bool(has_tools or config["environment"]["name"] != "none" or config["rollout"]["agent"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +112,8 @@ def needs_turns(settings: PieceSettings, setup: Setup) -> str:
         return ""
     return (
         "episodes of several turns. Give tools with --config.tools.functions or "
-        "--config.tools.mcp, or an environment with --config.environment."
+        "--config.tools.mcp, an environment with --config.environment, or an agent with "
+        "--config.rollout.agent."
     )
 
 

@@ -7,6 +7,9 @@ THINK, THOUGHT = "<think>", "</think>"
 _GEMMA, _GEMMA_END, _HARMONY = "<|channel>", "<channel|>", "<|channel|>"
 _OPENINGS = (THINK, f"{_GEMMA}thought", f"{_HARMONY}analysis<|message|>")
 _FINAL = re.compile(r"final(?:[^<]|<\|constrain\|>)*+<\|message\|>")
+_CHANNEL_TAGS = re.compile(
+    r"<\|channel>(?:thought)?|<channel\|>|<\|(?:channel|start|constrain)\|>[^<]*|<\|(?:message|end)\|>"
+)
 _NAMES = "think|thinking|thought|reasoning"
 _START, _END = re.compile(f"<(?:{_NAMES})>"), re.compile(f"</(?:{_NAMES})>")
 
@@ -37,6 +40,17 @@ def after_channels(text: str) -> str:
         return text[final.end() :] if (final := _FINAL.match(text)) else ""
     text = text.rpartition(_GEMMA_END)[2]
     return "" if _GEMMA in text else text
+
+
+def split_thought(text: str) -> tuple[str, str]:
+    """Returns a turn's thought without its tags, and what it then says to the user."""
+    if has_channels(text):
+        said = after_channels(text)
+        return _CHANNEL_TAGS.sub("", text.removesuffix(said)).strip(), said
+    if not text.lstrip().startswith(THINK):
+        return "", text
+    thought, _, said = text.lstrip().removeprefix(THINK).partition(THOUGHT)
+    return thought.strip(), said.lstrip()
 
 
 def after_thoughts(text: str, prompt: str = "") -> str:

@@ -22,7 +22,7 @@ from jaxrl.config.requirements import require_data
 from jaxrl.config.rewards import build_reward_manager
 from jaxrl.config.schema import plain
 from jaxrl.config.stages import build_stage
-from jaxrl.config.tools import build_tools, verified_traces
+from jaxrl.config.tools import build_agent, build_tools, verified_traces
 from jaxrl.environments import follows_progress
 from jaxrl.episode import Episode, Prompt, Source, Span
 from jaxrl.errors import JaxrlError
@@ -31,6 +31,7 @@ from jaxrl.probes import PROBES
 from jaxrl.problem import Task
 from jaxrl.rollouts import ROLLOUTS
 from jaxrl.rollouts.pool import ProblemChecker
+from jaxrl.rollouts.sessions import EnvironmentRunner
 from jaxrl.runtime import activity, chips, hosts
 from jaxrl.runtime.process import WAITING_FOR_REWARD
 from jaxrl.sampling import placement
@@ -69,7 +70,12 @@ def build_experiment(
     task = load_task()
     share = config.rollout.prompts / max(len(task.train), 1)
     rewards = dataclasses.replace(rewards, epoch_share=share)
-    tools = build_tools(config, tokenizer, (task.train or task.heldout)[0], rewards.models)
+    first, positions = (task.train or task.heldout)[0], folder.architecture.max_positions
+    tools = (
+        build_agent(config, folder)
+        if config.rollout.agent
+        else build_tools(config, tokenizer, first, rewards.models, positions)
+    )
 
     sharing = [config, *(stage for stage in stages if not stage.data)]
     longest = max(stage.rollout.max_new_tokens for stage in sharing)
@@ -85,7 +91,7 @@ def build_experiment(
     specs = plain(config.eval.probes).items()
     probes = {name: pieces.build(spec, PROBES, steps=config.steps) for name, spec in specs}
     require_columns({f"eval.probes.{name}": probe for name, probe in probes.items()}, heldout)
-    room = folder.architecture.max_positions - _most_new_tokens(stages or [config])
+    room = positions - _most_new_tokens(stages or [config])
     encode = tools.format.prompt_ids if tools else folder.tokenizer.encode_prompt
     room = min(room, config.data.max_prompt_tokens or room)
     return Experiment(
@@ -175,7 +181,17 @@ def build(
         config.phases,
         follows_progress(config.environment),
     ]
-    return Built(experiment, [one.stage for one in built], fingerprints, any(paced))
+    stages = [_for_players(one.stage, experiment) for one in built]
+    return Built(experiment, stages, fingerprints, any(paced))
+
+
+def _for_players(stage: Stage, experiment: Experiment) -> Stage:
+    """Under overlap, a game for two is played whole, since its rows wait for each other."""
+    if not (isinstance(tools := experiment.tools, EnvironmentRunner) and tools.players[0] > 1):
+        return stage
+    if stage.segment:
+        raise JaxrlError("A game for two cannot be parked. Set overlap.segment=0.")
+    return dataclasses.replace(stage, parks_rows=False)
 
 
 def describe(config: ConfigDict, built: Built) -> str:
@@ -188,13 +204,15 @@ def describe(config: ConfigDict, built: Built) -> str:
         if frozen
         else f"{trained:,}"
     )
+    prompt = printable_prompt(built.stages[-1].prompts[0], experiment.model.tokenizer)
+    prompt = "The agent writes the prompts." if config.rollout.agent else prompt
     return (
         f"Model: {config.model.path or 'built in'}, {size} parameters, {module.dtype} matmuls, "
         f"{jax.device_count()} {jax.default_backend()} device(s) on {jax.process_count()} host(s)\n"
         f"Kernels: {module.kernels.describe()}\n"
         f"Data: {len(train):,} problems in {len({p.problem.source for p in train})} source(s), "
         f"{len(experiment.heldout):,} held out; reward {experiment.rewards.main.describe(train)}\n"
-        f"{printable_prompt(built.stages[-1].prompts[0], experiment.model.tokenizer)}"
+        f"{prompt}"
     )
 
 
@@ -213,7 +231,10 @@ def _check_rewards(config: ConfigDict, stages: list[ConfigDict], experiment: Exp
             "overlap.staleness=0. Set that."
         )
     # A run that only learns from labels grades nothing, and so needs no answers.
-    if not rewards.collective and (config.eval.generate or not all(map(is_offline, stages))):
+    grades = config.eval.generate or not all(map(is_offline, stages))
+    # Nor does an agent that returns its own reward.
+    grades &= not (config.rollout.agent and prompt.problem.answer is None)
+    if grades and not rewards.collective:
         text = str(prompt.problem.solution or prompt.problem.answer or "0")
         spans = [Span(Source.POLICY, experiment.model.tokenizer.encode(text))]
         group = [Episode(prompt, 0, spans, text) for _ in range(config.rollout.group)]

@@ -296,6 +296,12 @@ STAGE_KEYS: dict[str, Key] = {
     "rollout.method": _piece(
         "sample", "Turns prompts into episodes, by sampling or from the data."
     ),
+    "rollout.agent": Key(
+        "",
+        "Your own agent, as `file.py:run`, which asks the policy through OpenAI's chat "
+        "completions. All stages share it.",
+        function=True,
+    ),
     "rollout.prompts": Key(4, "The prompts in each step.", positive=True),
     "rollout.group": Key(8, "The completions of each prompt.", positive=True),
     "rollout.max_new_tokens": Key(

@@ -28,7 +28,7 @@ from jaxrl.learner.optimizers import require_usable
 from jaxrl.model import Model
 from jaxrl.models.folder import ModelFolder
 from jaxrl.models.lora import saved_lora
-from jaxrl.runtime import activity, cluster, compiling, hosts, monitors, storage
+from jaxrl.runtime import activity, cluster, compiling, hosts, monitors, services, storage
 from jaxrl.runtime.chips import out_of_memory
 from jaxrl.runtime.mesh import make_mesh, platform
 from jaxrl.runtime.monitors import Monitor, say
@@ -101,6 +101,7 @@ def execute(
     home = folder.path if folder else None
     with (
         reusing_memory(),
+        services.running(),
         cluster.join_hosts(),
         _explaining_memory(config),
         _explaining_disk(folder),

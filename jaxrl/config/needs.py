@@ -13,6 +13,7 @@ from jaxrl.errors import JaxrlError, unknown
 from jaxrl.models.outputs import OUTPUTS, output_for
 from jaxrl.objectives import NORMALIZERS
 from jaxrl.objectives.scopes import SCOPES
+from jaxrl.supply import has_turns
 from jaxrl.training.columns import DERIVED, SCORERS
 
 _OTHERS = ("advantage", "value", "mean_entropy", "answer", "behavior_logp")
@@ -208,12 +209,18 @@ def models_used(config: ConfigDict) -> tuple[set[str], set[str]]:
             "An environment answers every turn itself, and so works with no other tools. Set "
             "environment=none, or call them from its `step`."
         )
+    if any(stage.rollout.agent not in ("", config.rollout.agent) for stage in stages):
+        raise JaxrlError("All stages share one agent. Set rollout.agent only at the top level.")
+    if config.rollout.agent and (tools or config.environment.name != "none"):
+        raise JaxrlError(
+            "rollout.agent brings its own tools and world. Take tools.functions, tools.mcp and "
+            "environment out of the config, and call them from the agent."
+        )
     for key in (key for key, traits in declared if traits.interactive):
         if config.environment.name == "none":
             raise JaxrlError(f"The piece in {key} needs an environment. Set --config.environment.")
-    tools = tools or config.environment.name != "none"
-    if config.model.extras.latent_until and tools:
-        raise JaxrlError("model.extras.latent_until works with neither tools nor an environment.")
+    if config.model.extras.latent_until and has_turns(config):
+        raise JaxrlError("model.extras.latent_until works with no tools, environment or agent.")
     for stage in stages:
         if stage.overlap.segment and not parks_rows(stage, bool(config.model.extras.latent_until)):
             raise JaxrlError(

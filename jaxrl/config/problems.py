@@ -135,9 +135,9 @@ def _drop_heldout(
 def _not_heldout(
     config: ConfigDict, train: Sequence[Problem], heldout: Sequence[Problem]
 ) -> Sequence[Problem]:
-    if plain(config.environment)["name"] == "none":
+    if plain(config.environment)["name"] == "none" and not config.rollout.agent:
         return without_duplicates(train, heldout)
-    # An environment makes another game of each seed or, under one prompt for all, of each row.
+    # Another seed is another game. So is another row, under one prompt for all.
     one_prompt = all(problem.prompt == train[0].prompt for problem in train)
     sides: dict[str, tuple[list[Problem], list[Problem]]] = {}
     for side, problems in enumerate((train, heldout)):

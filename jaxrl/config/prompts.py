@@ -14,17 +14,14 @@ from jaxrl.media.tags import TAG
 from jaxrl.models.folder import ModelFolder
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
-from jaxrl.rollouts.sessions import EnvironmentRunner
-from jaxrl.sampling.prompts import encode, origin_of, with_template
-from jaxrl.sampling.toolkit import Toolkit
-
-_MOST_CHARACTERS_IN_A_TOKEN = 32
+from jaxrl.rollouts.actor import Responders
+from jaxrl.sampling.prompts import MOST_CHARACTERS_IN_A_TOKEN, encode, origin_of, with_template
 
 
 def make_prompts(
     problems: Sequence[Problem],
     model: ModelFolder,
-    tools: Toolkit | EnvironmentRunner | None,
+    tools: Responders | None,
     data: ConfigDict,
     new_tokens: int,
     note: Callable[[str], None],
@@ -44,7 +41,7 @@ def make_prompts(
         problem = with_template(problem, model.tokenizer, tools, data.chat, data.system, variables)
         where = origin_of(problem)
         # Tokenizing megabytes, only to refuse them, takes minutes and gigabytes.
-        if (characters := _characters(problem)) > _MOST_CHARACTERS_IN_A_TOKEN * max(limit, 1024):
+        if (characters := _characters(problem)) > MOST_CHARACTERS_IN_A_TOKEN * max(limit, 1024):
             if data.overlong == "refuse":
                 raise JaxrlError(
                     f"{where}: the prompt is too long, at {characters:,} characters where the "

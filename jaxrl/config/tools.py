@@ -1,6 +1,8 @@
-"""From a config to its tools or its environment, and from solutions to traces that were run."""
+"""From a config to its tools, environment or agent, and from solutions to traces that were run."""
 
 import dataclasses
+import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,25 +10,38 @@ import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from jaxrl import pieces
+from jaxrl.agents.process import check_agent
+from jaxrl.agents.runner import AgentFormat, AgentRunner
 from jaxrl.clients import Remote
 from jaxrl.config.schema import plain
 from jaxrl.environments import make
 from jaxrl.episode import Episode, Prompt
 from jaxrl.errors import JaxrlError, excerpt
 from jaxrl.model import Model
+from jaxrl.models.folder import ModelFolder
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
 from jaxrl.rewards.manager import RewardManager
+from jaxrl.rollouts.actor import Responders
 from jaxrl.rollouts.sessions import EnvironmentRunner, offered
 from jaxrl.runtime import hosts
 from jaxrl.sampling.formats import CodeTags, Dialogue
 from jaxrl.sampling.toolkit import Toolkit, make_toolkit, turn_limits
+from jaxrl.training.experiment import warn
 
 
 def build_tools(
-    config: ConfigDict, tokenizer: Tokenizer, problem: Problem, models: Mapping[str, Any]
+    config: ConfigDict,
+    tokenizer: Tokenizer,
+    problem: Problem,
+    models: Mapping[str, Any],
+    positions: int = sys.maxsize,
 ) -> Toolkit | EnvironmentRunner | None:
-    """Builds the tools or the environment. An environment is tried once now, on one problem."""
+    """Builds the tools or the environment. An environment is tried now, on one problem.
+
+    `positions` is the length of the model's context.
+    """
     if config.environment.name == "none":
         return make_toolkit(tokenizer, plain(config.tools))
     spec, offer = plain(config.environment), offered(problem, models)
@@ -44,6 +59,10 @@ def build_tools(
     try:
         trial = make(spec, **offer | {"adviser": client})
         trial.close()
+        tested = trial
+        if trial.players > 1:  # An evaluation may have an opponent.
+            tested = make(spec, **offer | {"adviser": client, "evaluating": True})
+            tested.close()
     except JaxrlError:
         raise
     except Exception as error:
@@ -54,12 +73,28 @@ def build_tools(
     dialogue = Dialogue(tokenizer, trial.instruction, trial.stop_strings, trial.inline)
     limits = turn_limits(tokenizer, plain(config.tools), characters=4000)
     instant = trial.instant and not any(isinstance(model, Model | Remote) for model in asked)
+    if trial.players not in (1, 2):
+        raise JaxrlError(f"An environment has 1 or 2 `players`, and not {excerpt(trial.players)}.")
+    limits |= dict(
+        positions=positions * trial.opens_prompt, players=(trial.players, tested.players)
+    )
     return EnvironmentRunner(spec, dialogue, models, instant, evaluating=True, **limits)
+
+
+def build_agent(config: ConfigDict, folder: ModelFolder) -> AgentRunner:
+    return AgentRunner(
+        check_agent(pieces.resolve(config.rollout.agent, {}, "rollout.agent")),
+        AgentFormat(folder.tokenizer),
+        folder.architecture.max_positions,
+        config.data.max_prompt_tokens,
+        functools.cache(warn),
+        **turn_limits(folder.tokenizer, plain(config.tools), characters=0),
+    )
 
 
 def verified_traces(
     prompts: Sequence[Prompt],
-    tools: Toolkit | EnvironmentRunner | None,
+    tools: Responders | None,
     grader: RewardManager,
     mesh: Mesh,
     note: Callable[[str], None],

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl import pieces
-from jaxrl.environments import gymnasium, looking, search
+from jaxrl.environments import gymnasium, looking, miniwob, openenv, search, textarena
 from jaxrl.environments.base import Environment
 from jaxrl.errors import JaxrlError
 
@@ -22,6 +22,9 @@ def none(*, needed: str | None = None) -> None:
 ENVIRONMENTS: pieces.Library = {
     "none": none,
     "gymnasium": gymnasium.GymnasiumEnvironment,
+    "miniwob": miniwob.MiniWoB,
+    "openenv": openenv.OpenEnv,
+    "textarena": textarena.TextArena,
     "search": search.Search,
     "frame_search": looking.FrameSearch,
     "zoom": looking.Zoom,

@@ -36,6 +36,8 @@ class Environment:
         inline: Whether observations continue the policy's message, even in a chat.
         outside: Whether its actions have effects elsewhere, and so must never be taken twice.
         instant: Whether it never waits for anything, and so needs no thread and no time limit.
+        opens_prompt: Whether its first observation joins the prompt, which a group reads once.
+        players: 2 if the policy plays both sides. `made.player` is then the side to move.
     """
 
     def __init__(self, made: Any, seed: int, problem: Problem):
@@ -52,6 +54,8 @@ class Environment:
         self.inline: bool = getattr(made, "inline", False)
         self.outside: bool = getattr(made, "outside", False)
         self.instant: bool = getattr(made, "instant", False)
+        self.opens_prompt: bool = getattr(made, "opens_prompt", False)
+        self.players: int = getattr(made, "players", 1)
 
     def reset(self) -> str:
         result = self._result(pieces.call(self.made.reset, **self._offered))

@@ -22,7 +22,7 @@ from jaxrl.probes import Evaluator, run_probes
 from jaxrl.probes.probes import sampled, with_intervals
 from jaxrl.problem import Problem, Task
 from jaxrl.rewards.grading import report_faults
-from jaxrl.runtime import cluster
+from jaxrl.runtime import cluster, services
 from jaxrl.runtime.mesh import device_bytes
 from jaxrl.runtime.monitors import say
 from jaxrl.runtime.process import keep_compilations
@@ -69,7 +69,11 @@ def evaluate(
     if search:
         given = plain(config.eval.probes.get("search", {})) | ({"k": samples} if samples else {})
         config.eval.probes.search = given | {"name": "search"}
-    with cluster.join_hosts(), sampling_hosts(config.sampler.devices) as scoring:
+    with (
+        services.running(),
+        cluster.join_hosts(),
+        sampling_hosts(config.sampler.devices) as scoring,
+    ):
         if not scoring:
             return {}
         keep_compilations()

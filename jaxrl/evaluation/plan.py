@@ -27,6 +27,7 @@ from jaxrl.runtime.chips import GIB
 from jaxrl.runtime.mesh import device_bytes
 from jaxrl.sampling import lowering, placement
 from jaxrl.sampling.simulation import Lengths
+from jaxrl.supply import has_turns
 
 _USUAL_PROMPT = 512
 
@@ -92,10 +93,8 @@ def _on_mesh(
         longest = max(one.rollout.max_new_tokens for one in stages)
         sampler = placement.fit_cache(sampler, prompt, longest, resident)
         groups, how = stage.prompts_per_step * (1 + stage.staleness), stage.sampling
-        tools = config.tools.functions or config.tools.mcp or config.tools.format == "code"
-        waiting = bool(tools or config.environment.name != "none")
         found = lowering.lower(
-            sampler, state.weights, how.decoding, groups, how.group, prompt, waiting
+            sampler, state.weights, how.decoding, groups, how.group, prompt, has_turns(config)
         )
         sampling = {name: Program.of(program, feasible) for name, program in found.programs.items()}
         writing = {

@@ -35,6 +35,16 @@ def best_logp(view: View) -> jax.Array:
     return view.over_logits(lambda _, logits: jax.nn.log_softmax(logits).max(-1))
 
 
+def logp_and_greedy(view: View) -> jax.Array:
+    """Returns two numbers for each token: its log-probability, and 1 if it is the likeliest."""
+
+    def both(ids: jax.Array, logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+        own = jnp.take_along_axis(jax.nn.log_softmax(logits), ids[..., None], -1)
+        return own, logits.argmax(-1) == ids
+
+    return jnp.stack(view.over_logits(both), -1)
+
+
 def jensen_shannon(student: jax.Array, teacher: jax.Array, beta: float) -> jax.Array:
     """Returns the generalized Jensen-Shannon divergence between two sets of logits [..., V].
 
@@ -86,6 +96,7 @@ OUTPUTS: Library = {
     "projection": projection,
     "logit": logit,
     "best_logp": best_logp,
+    "logp_and_greedy": logp_and_greedy,
 }
 
 

@@ -33,6 +33,8 @@ class Tokenizer:
 
     Attributes:
         stop_ids: Every id that ends a completion. SFT on plain text teaches the first.
+        start_id: What a text with no context follows: the BOS token, or else the EOS token.
+        special_ids: The ids of the special tokens.
         end_of_turn: The id with which the template ends the assistant's turn, if there is one.
         is_instruct: Whether the model was tuned on its template. A base model may ship one too,
             but does not list its end of turn as a stop token.
@@ -63,6 +65,9 @@ class Tokenizer:
         self.end_of_turn, self.is_instruct = self._ending(stops)
         call_end = vocabulary.token_id(dialect.call_end) if dialect.call_end else None
         self.stop_ids = _distinct(*stops, self.end_of_turn, call_end)
+        bos = vocabulary.token_id(named.get("bos_token", ""))
+        self.start_id = next(iter(_distinct(bos, *self.stop_ids)), 0)
+        self.special_ids = {vocabulary.token_id(text) for text in markers if markers[text]}
         self._stops = [text for text in markers if vocabulary.token_id(text) in self.stop_ids]
         if self.is_instruct:
             self.adopt_template()
@@ -126,11 +131,14 @@ class Tokenizer:
 
     def encode_written(self, text: str) -> list[int]:
         """Encodes a model's own text. It may open a thought or a call, but cannot end a turn."""
-        return self.encode_piece(_quoted(text, self._special))
+        return self.encode_piece(self.quoted(text, markup=False))
 
-    def quoted(self, text: str) -> str:
-        """Escapes the markers in untrusted text, so that they are encoded as plain text."""
-        return _quoted(text, self._marker)
+    def quoted(self, text: str, markup: bool = True) -> str:
+        """Escapes the markers in untrusted text, so that they are encoded as plain text.
+
+        Without `markup`, those of thoughts and calls stay markers.
+        """
+        return _quoted(text, self._marker if markup else self._special)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._decode(ids, self._vocabulary.decode)
@@ -192,7 +200,7 @@ class Tokenizer:
         plain = self.end_of_turn is None or not reply.strip()
         if plain or isinstance(asked, str) or asked.is_begun:
             return self.encode_prompt(asked) + self.encode_written(reply) + self.closing(asked)
-        said = assistant(_quoted(reply, self._special))
+        said = assistant(self.quoted(reply, markup=False))
         return self.encode(self.template.whole(asked.then(said)))
 
     def turns(self, conversation: Conversation, count: int) -> tuple[str, list[Cut]]:

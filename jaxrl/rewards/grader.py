@@ -47,6 +47,7 @@ class RewardContext(NamedTuple):
         correct_at: The threshold of the reward being called, for any verifier that it calls.
         epoch_share: The share of the problems that one step draws.
         trl_form: The form of the conversations that a TRL reward gets. See `trl_arguments`.
+        main: Whether this is the run's verifier, whose place a reward from an agent takes.
     """
 
     step: int = 0
@@ -59,6 +60,7 @@ class RewardContext(NamedTuple):
     correct_at: float = 1.0
     epoch_share: float = 0.0
     trl_form: str = "asked"
+    main: bool = False
 
 
 class Grader:
@@ -163,6 +165,18 @@ class Grader:
         return self.may_need_main_thread and signals.uses_signals(self._function.func)
 
     def verdicts(self, episodes: Sequence[Episode], context: RewardContext) -> list[Verdict]:
+        wraps = self.settings.keys() & {"verifier", "verifiers"}
+        stated = [context.main and not wraps and isinstance(e.result, float) for e in episodes]
+        pairs = list(zip(episodes, stated, strict=True))
+        computed = iter(self._compute([e for e, own in pairs if not own], context))
+        return [self._verdict(e.result, e) if own else next(computed) for e, own in pairs]
+
+    def _verdict(self, result: Any, episode: Episode) -> Verdict:
+        # A fault of the tools is not the policy's wrong answer.
+        result = Unscorable(episode.fault) if episode.finish == Finish.ERROR else result
+        return verdict_of(result, episode, self.name, self._correct_at)
+
+    def _compute(self, episodes: Sequence[Episode], context: RewardContext) -> list[Verdict]:
         if not episodes:
             return []
         workers, logs = self._workers(episodes), Logs()
@@ -176,16 +190,14 @@ class Grader:
             results = map(_as_verl_reads, results)
         verdicts, metrics = [], logs.means()
         for row, (episode, result) in enumerate(zip(episodes, results, strict=True)):
-            # A fault of the tools is not the policy's wrong answer.
-            result = Unscorable(episode.fault) if episode.finish == Finish.ERROR else result
-            verdict = verdict_of(result, episode, self.name, self._correct_at)
+            verdict = self._verdict(result, episode)
             verdict = shift_marks(verdict, len(episode.text) - len(read[row].text))
             verdicts.append(with_logs(verdict, metrics, logs.row(row)))
         return verdicts
 
     def _as_read(self, episode: Episode, context: RewardContext) -> Episode:
         """Returns the episode with the text that this reward gets as its completion."""
-        if "episodes" in self._parameters:
+        if "episodes" in self._parameters or isinstance(episode.result, str):
             return episode
         text = completion_of(episode, context.tokenizer, self.name.startswith("jaxrl."))
         return episode if text == episode.text else dataclasses.replace(episode, text=text)

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl import pieces
-from jaxrl.episode import Episode, Verdict
+from jaxrl.episode import Episode, Source, Verdict
 from jaxrl.errors import JaxrlError, excerpt, unknown
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
+from jaxrl.rewards.completions import shift_marks
 from jaxrl.rewards.grader import Grader, RewardContext
 from jaxrl.rewards.reader.kinds import is_ambiguous, references
 from jaxrl.rewards.reader.typesetting import asked_in
@@ -143,7 +144,11 @@ class RewardManager:
                 for name, part in list(parts.items())[1:]
                 if not any(map(self._stays_here, with_inner_graders(part.grader)))
             }
-            found = {n: p.verdicts(episodes, context) for n, p in parts.items() if n not in aside}
+            found = {
+                name: part.verdicts(episodes, context._replace(main=not place))
+                for place, (name, part) in enumerate(parts.items())
+                if name not in aside
+            }
             found |= {name: future.result() for name, future in aside.items()}
         rows = ({name: found[name][row] for name in parts} for row in range(len(episodes)))
         return [self._combine(self._by_name(row), context.progress) for row in rows]
@@ -193,6 +198,11 @@ class RewardManager:
         if not self.tokenizer:
             raise JaxrlError(f"A reward for steps or spans needs {NO_TOKENIZER}")
         tokens = [0.0] * len(episode.ids)
+        if isinstance(episode.result, str):
+            # An agent's text is where the policy last wrote it, or else at the end.
+            words = "".join(span.text for span in episode.spans if span.source == Source.POLICY)
+            place = words.rfind(episode.text)
+            verdict = shift_marks(verdict, place if place >= 0 else len(words) - len(episode.text))
         for start, end, value, each in verdict.marks:
             places = places_of(episode, self.tokenizer, start, end)
             for place in places if each else places[-1:]:

@@ -133,7 +133,7 @@ def where_answered(
     """
     return by_key(
         episodes,
-        lambda episode: episode.prompt.problem.answer is not None,
+        lambda e: e.prompt.problem.answer is not None or isinstance(e.result, float),
         lambda known, rows: (
             verdicts_of(verifier, rows, moment) if known else [Verdict(0.0)] * len(rows)
         ),

@@ -7,12 +7,14 @@ from jaxrl.episode import Episode, Source
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Cut, cuts_of
 
+_UNSAID = (Source.ENV, Source.PROMPT)
+
 
 def steps_of(episode: Episode, separator: str) -> list[Cut]:
     """Returns the episode's turns if it called tools, or else its text cut at each separator."""
     if not episode.calls:
         return cuts_of(episode.text, separator)
-    lengths = (len(span.text) for span in episode.spans if span.source != Source.ENV)
+    lengths = (len(span.text) for span in episode.spans if span.source not in _UNSAID)
     return list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
 
 
@@ -21,7 +23,7 @@ def places_of(episode: Episode, tokenizer: Tokenizer, start: int, end: int) -> l
 
     The character after its end stands for the stop token.
     """
-    own = [span.source != Source.ENV for span in episode.spans for _ in span.ids]
+    own = [span.source not in _UNSAID for span in episode.spans for _ in span.ids]
     places = list(itertools.compress(range(len(own)), own))
     ids = list(itertools.compress(episode.ids, own))
 

@@ -34,7 +34,8 @@ def weighted_sum(
 
     `verifiers` and `weights` are keyed by name, and `order` lists the names.
     """
-    found = {name: verdicts_of(verifiers[name], episodes, moment) for name in order}
+    contexts = dict.fromkeys(order, moment._replace(main=False)) | {order[0]: moment}
+    found = {name: verdicts_of(verifiers[name], episodes, contexts[name]) for name in order}
     rows = ({name: found[name][row] for name in order} for row in range(len(episodes)))
     # Only a run's own reward keeps its parts: a reward around this one may pay something else.
     return [dataclasses.replace(add_verdicts(row, weights), parts={}) for row in rows]

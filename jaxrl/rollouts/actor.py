@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from jaxrl import media
+from jaxrl.agents.runner import AgentRunner
 from jaxrl.clients import Question, Remote, Reply, client_for, writing_limit
 from jaxrl.episode import Episode, Prompt, Role, Source, Span
 from jaxrl.errors import lists_attributes
@@ -19,6 +20,7 @@ from jaxrl.models.transformer import Params
 from jaxrl.pieces import Notes, traits
 from jaxrl.problem import content_of
 from jaxrl.rollouts.groups import as_spare
+from jaxrl.rollouts.matches import play_both_sides
 from jaxrl.rollouts.pool import ProblemPool
 from jaxrl.rollouts.sessions import EnvironmentRunner
 from jaxrl.runtime import hosts
@@ -26,6 +28,8 @@ from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Group, Sampler, add_tool_stops
 from jaxrl.sampling.toolkit import Toolkit
 from jaxrl.trees import Search
+
+Responders = Toolkit | EnvironmentRunner | AgentRunner
 
 
 class Player(NamedTuple):
@@ -45,7 +49,7 @@ class Actor:
         params: The policy's weights.
         decoding: The temperature, the token limit and the stop tokens.
         group: How many episodes a prompt gets, unless it has its own `copies`.
-        tools: The run's tools or its environment, or None for single-turn episodes.
+        tools: The run's tools, environment or agent, or None for single-turn episodes.
         version: How many steps of this stage the weights have taken.
         limit: If above 0, this step's limit on new tokens.
         grade: `grade(episodes)` sets each episode's `verdict` in place. Call it only if the rollout
@@ -62,7 +66,7 @@ class Actor:
     params: Params
     decoding: Decoding
     group: int
-    tools: Toolkit | EnvironmentRunner | None = None
+    tools: Responders | None = None
     version: int = 0
     limit: int = 0
     grade: Callable[[Sequence[Episode]], None] = lambda episodes: None
@@ -89,6 +93,10 @@ class Actor:
     def budget(self) -> int:
         """The most new tokens that a completion gets in this step."""
         return self.limit or self.decoding.max_new_tokens
+
+    @property
+    def plays_both_sides(self) -> bool:
+        return isinstance(self.tools, EnvironmentRunner) and self.tools.is_for_two
 
     def player(self, role: Role) -> Player:
         return self.roles.get(role, Player())
@@ -159,10 +167,14 @@ class Actor:
 
         Returns:
             A flat list of P * count episodes, in the order of the prompts. An episode's `group` is
-            the position of its prompt in `prompts`.
+            the position of its prompt in `prompts`. In a game for two, they are one side's: the
+            first's for a problem with an even index, and else the second's.
         """
         if count:
             prompts = [dataclasses.replace(prompt, copies=count) for prompt in prompts]
+        if self.plays_both_sides:
+            games = zip(prompts, play_both_sides(self, prompts, key), strict=True)
+            return [episode for prompt, sides in games for episode in sides[prompt.index % 2]]
         return self.sampler.rollout(
             self.params,
             prompts,
@@ -236,9 +248,14 @@ def rewrite_prompt(wording: Question, change: Callable[[str], str]) -> Question:
 def sample(actor: Actor, prompts: Sequence[Prompt], key: jax.Array) -> list[Episode]:
     """Samples a group of episodes for each prompt.
 
-    With no tools, each episode has one turn.
+    With no tools, each episode has one turn. In a game for two, each side is a group.
     """
-    return actor.sample(prompts, key)
+    if not actor.plays_both_sides:
+        return actor.sample(prompts, key)
+    sides = itertools.chain(*play_both_sides(actor, prompts, key))
+    # A game may end before the second side's first move.
+    moved = ([e for e in side if e.sampled or e.fault] for side in sides)
+    return [dataclasses.replace(e, group=n) for n, side in enumerate(moved) for e in side]
 
 
 def rng_of(key: jax.Array) -> np.random.Generator:

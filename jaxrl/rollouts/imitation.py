@@ -15,6 +15,7 @@ from jaxrl.rollouts.actor import Actor, first_ids
 from jaxrl.rollouts.sessions import EnvironmentRunner
 from jaxrl.sampling.formats import CodeTags
 from jaxrl.sampling.prompts import origin_of
+from jaxrl.sampling.toolkit import Toolkit
 
 Reply = str | Messages
 
@@ -61,6 +62,7 @@ def build_demonstration(
             "In an environment, what is imitated must be played there. Set the supervised stage's "
             "rollout.method=played."
         )
+    tools = tools if isinstance(tools, Toolkit) else None
     tokenizer, words = actor.sampler.tokenizer, words_of(reply)
     asked = tools.format.asked(prompt.problem) if tools else tokenizer.shown(prompt.problem)
     turns = tools.format.split(words) if tools else [(words, None)]

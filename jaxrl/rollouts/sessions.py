@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jaxrl.agents.runner import AgentSession
 from jaxrl.clients import Question, client_for
 from jaxrl.clients import Reply as Said
 from jaxrl.environments import make
@@ -17,19 +18,24 @@ from jaxrl.errors import JaxrlError, Unscorable
 from jaxrl.model import Model
 from jaxrl.problem import Problem
 from jaxrl.runtime import hosts
-from jaxrl.sampling.completion import Completion, Reply
+from jaxrl.sampling.completion import Completion, Reply, TurnRules
 from jaxrl.sampling.formats import Dialogue
 from jaxrl.sampling.turn_limits import TurnLimits
 from jaxrl.thoughts import after_channels
 
 _MOST_REPLY_TOKENS = 512
-_SENDER = "The environment"
+SENDER = "The environment"
 _ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvironmentRunner(TurnLimits):
-    """A run's `environment` piece, with the values that each instance of it is offered."""
+    """A run's `environment` piece, with the values that each instance of it is offered.
+
+    Attributes:
+        positions: If above 0, the first observation joins the prompt, in a context of this length.
+        players: How many sides the policy plays, in training and in an evaluation.
+    """
 
     spec: Mapping[str, Any]
     format: Dialogue
@@ -37,9 +43,24 @@ class EnvironmentRunner(TurnLimits):
     instant: bool = False
     progress: float = 1.0
     evaluating: bool = False
+    positions: int = 0
+    players: tuple[int, int] = 1, 1
+
+    @property
+    def is_for_two(self) -> bool:
+        return self.players[self.evaluating] == 2
+
+    def rules_for(self, session: "Session") -> TurnRules:
+        rules = self.turn_rules(lambda text: self.format.observation_ids(text, session.variables))
+        return rules._replace(instant=self.instant)
 
     def attach(self, row: Completion, prompt: Prompt) -> None:
         """Gives a row an environment of its own. A new row then waits for its first observation."""
+        if self.is_for_two:
+            raise JaxrlError(
+                "This method plays one side, and the game is for two. Use another, or give the "
+                "environment an opponent in place of self-play."
+            )
         session = row.responder = Session(self, prompt, row)
         if prompt.opening and session.variables is not None:
             raise JaxrlError(
@@ -48,8 +69,8 @@ class EnvironmentRunner(TurnLimits):
                 "another method."
             )
         row.close = session.guard.close
-        pacing = self.turn_rules(lambda text: self.format.observation_ids(text, session.variables))
-        row.turn_rules = pacing._replace(instant=self.instant)
+        prompted = bool(self.positions and not prompt.opening)
+        row.turn_rules = self.rules_for(session)._replace(prompted=prompted)
         if not (row.ids or row.finish is not None):
             row.expect(session.opening)
 
@@ -87,26 +108,41 @@ class Session:
     """One episode's environment, as the sampler's `Responder`. Only the row's host makes it."""
 
     def __init__(self, world: EnvironmentRunner, prompt: Prompt, row: Completion):
-        self._world, self._prompt = world, prompt
+        self._world, self._prompt, self._budget = world, prompt, row.limit
         self.variables = world.format.variables(prompt.problem)
         self.guard = Guard(world.call_seconds, world.instant)
         self._offered = dict(draw=row.key[0], progress=world.progress, evaluating=world.evaluating)
 
-    def opening(self) -> Reply:
+    def open(self) -> str:
+        """Makes the environment, and returns its first observation."""
         world, problem = self._world, self._prompt.problem
 
         def environment() -> Any:
             return make(world.spec, **offered(problem, world.models, self.guard) | self._offered)
 
+        return world.truncate_reply(self.guard.open(environment))
+
+    def opening(self) -> Reply:
+        world = self._world
         try:
-            observation = world.truncate_reply(self.guard.open(environment))
+            observation = self.open()
         except Unscorable as fault:
             return Reply(finish=Finish.ERROR, fault=str(fault))
         # A completion that is begun for the policy has been through its first observation.
         if self._prompt.opening:
             return Reply([])
         encode = functools.partial(world.format.opening_ids, observation, self.variables)
-        return world.encode_reply(_SENDER, observation, encode)
+        reply = world.encode_reply(SENDER, observation, encode)
+        if reply.fault or not world.positions:
+            return reply
+        ids = [*map(int, self._prompt.ids), *reply.ids]
+        if len(ids) + self._budget > world.positions:
+            fault = (
+                f"a prompt and first observation of {len(ids):,} tokens leave no room for "
+                f"rollout.max_new_tokens in the model's context of {world.positions:,}"
+            )
+            return Reply(finish=Finish.ERROR, fault=fault)
+        return Reply(ids, anew=True)
 
     def respond(self, completion: Completion) -> Callable[[], Reply]:
         world, turn = self._world, completion.spans[-1]
@@ -132,13 +168,14 @@ class Session:
         encode = functools.partial(
             world.format.observation_ids, observation, self.variables, stopped
         )
-        return world.encode_reply(_SENDER, observation, encode, calls)
+        return world.encode_reply(SENDER, observation, encode, calls)
 
     def replay(self, row: Completion) -> bool:
         """Replays a restored row's actions, and returns whether the replies were the same."""
         actions = {span.turn: span.text for span in row.spans if span.source == Source.POLICY}
         first = self.opening()
-        if first.fault or list(first.ids) != list(row.opening) or self.guard.outside:
+        known = row.prompt if first.anew else row.opening
+        if first.fault or list(first.ids) != list(known) or self.guard.outside:
             return False
         for turn, call in enumerate(row.calls):
             again = self._reply(actions[turn], call.position, True, float("inf"))
@@ -148,11 +185,12 @@ class Session:
 
 
 def find_lost_rows(rows: Sequence[Completion], mesh: Any) -> list[int]:
-    """Returns the positions of the restored rows whose environment could not be restored."""
+    """Returns the positions of the restored rows whose environment or agent is not as it was."""
 
     def is_lost(row: Completion) -> bool:
         under_way = row.finish is None and not row.waiting and hosts.owns(row.number)
-        return under_way and isinstance(row.responder, Session) and not row.responder.replay(row)
+        session = row.responder
+        return under_way and isinstance(session, Session | AgentSession) and not session.replay(row)
 
     with concurrent.futures.ThreadPoolExecutor(64) as threads:
         own = [number for number, gone in enumerate(threads.map(is_lost, rows)) if gone]

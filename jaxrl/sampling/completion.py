@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -13,30 +14,7 @@ from jaxrl.routes import Routes, pack, unpack
 from jaxrl.runtime import hosts
 
 _THREADS = concurrent.futures.ThreadPoolExecutor(1024, thread_name_prefix="jaxrl-reply")
-_STORED = "key number limit ids logp versions turn context opening held fault passed"
-
-
-@dataclasses.dataclass(frozen=True)
-class Reply:
-    """The answer to a turn. A `finish` ends the episode. A `fault` is not the policy's doing."""
-
-    ids: Sequence[int] = ()
-    calls: Sequence[Call] = ()
-    finish: Finish | None = None
-    fault: str = ""
-
-    def __post_init__(self) -> None:
-        media.hold(self, self.ids)
-
-
-class Responder(Protocol):
-    """What answers the policy's turns: a toolkit or an environment."""
-
-    def respond(self, completion: "Completion") -> Finish | Callable[[], Reply]:
-        """Reads the last span, and returns a `Finish` or a function that computes the reply.
-
-        Every host calls this. Only the host that owns the row runs that function, on a thread.
-        """
+_STORED = "key number limit ids logp versions turn context opening held fault passed result"
 
 
 class TurnRules(NamedTuple):
@@ -47,12 +25,63 @@ class TurnRules(NamedTuple):
         contexts: How many contexts an episode may fill.
         summary_request: If not empty, the ids that ask for a summary to begin the next context.
         instant: Whether the responder's work is so quick that a thread would only slow it.
+        stop_strings: End this row's turn, beside those of all rows.
+        prompted: Whether the responder writes the row's prompt.
     """
 
     turn_tokens: int = 0
     contexts: int = 1
     summary_request: Sequence[int] = ()
     instant: bool = False
+    stop_strings: Sequence[str] = ()
+    prompted: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Reply:
+    """The answer to a turn.
+
+    Attributes:
+        finish: If set, it ends the episode.
+        fault: What went wrong, by no doing of the policy's.
+        anew: Whether `ids` are a whole context, in place of the prompt and all that followed it.
+        rules: If set, the rules of the next turn.
+        result: What an agent returned.
+    """
+
+    ids: Sequence[int] = ()
+    calls: Sequence[Call] = ()
+    finish: Finish | None = None
+    fault: str = ""
+    anew: bool = False
+    rules: TurnRules | None = None
+    result: float | str | None = None
+
+    def __post_init__(self) -> None:
+        media.hold(self, self.ids)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return fields | {"calls": [*map(vars, self.calls)]}
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Reply":
+        calls, rules = [Call(**call) for call in stored["calls"]], stored["rules"]
+        return cls(**stored | dict(calls=calls, rules=rules and TurnRules(*rules)))
+
+
+# Computes a reply, or returns one that another row's turn will bring.
+Work = Callable[[], Reply | concurrent.futures.Future[Reply]]
+
+
+class Responder(Protocol):
+    """What answers the policy's turns: a toolkit, an environment or an agent."""
+
+    def respond(self, completion: "Completion") -> Finish | Work:
+        """Reads the last span, and returns a `Finish` or a function that computes the reply.
+
+        Every host calls this. Only the host that owns the row runs that function, on a thread.
+        """
 
 
 @dataclasses.dataclass(eq=False)
@@ -95,6 +124,7 @@ class Completion:
     held: list[int] | None = None
     finish: Finish | None = None
     fault: str = ""
+    result: float | str | None = None
     waiting: bool = False
     reply: concurrent.futures.Future[Reply] | None = None
     shown: list[media.Media] = dataclasses.field(default_factory=list)
@@ -129,10 +159,10 @@ class Completion:
         ids = [token for span in self.spans for token in span.ids][: self.passed] + self.ids
         return Routes(np.array([*self.prompt, *ids], np.int32), np.array(self.routes))
 
-    def expect(self, work: Callable[[], Reply]) -> None:
+    def expect(self, work: Work) -> None:
         """Marks the row as waiting, and starts computing the reply on the host that owns it."""
         self.waiting = True
-        self.reply = self._submit(work) if hosts.owns(self.number) else None
+        self.reply = _unwrapped(self._submit(work)) if hosts.owns(self.number) else None
 
     def end(self, finish: Finish | None) -> None:
         self.finish = finish
@@ -163,12 +193,29 @@ class Completion:
                 kept, turn = turn + kept, []
         return kept
 
-    def begin_context(self, kept: Sequence[int]) -> None:
+    def begin_context(self, kept: Sequence[int], text: str = "") -> None:
         self.passed += len(self.ids)
         self.ids, self.context = [*self.opening, *kept], self.context + 1
-        self.spans.append(Span(Source.PROMPT, list(self.ids), turn=self.turn, context=self.context))
+        span = Span(Source.PROMPT, list(self.ids), None, self.turn, text, context=self.context)
+        self.spans.append(span)
         # Draws are keyed by position, and positions restart in a new context, so the key changes.
         self.key = [self.key[0], (self.key[1] + 1) % 2**32]
+
+    def shorten_prompt(self, length: int, text: str) -> None:
+        """Moves the prompt's end, which spells `text`, to the start of each context so far."""
+        self.prompt, moved = self.prompt[:length], list(self.prompt[length:])
+        routes, spans, place = self.routes[length - 1 :][: len(moved)], [], length - 1
+        for context, run in itertools.groupby(self.spans, lambda span: span.context):
+            first, *rest = own = list(run)
+            if first.source != Source.PROMPT:
+                first, rest = Span(Source.PROMPT, [], turn=first.turn, context=context), own
+            first = dataclasses.replace(first, ids=[*moved, *first.ids], text=text + first.text)
+            spans += [first, *rest]
+            # The first context follows these inputs already.
+            self.routes[place:place] = routes if context else []
+            place += len(moved) + sum(len(span.ids) for span in own)
+        self.spans, self.ids = spans, moved + self.ids
+        self.passed += self.context * len(moved)
 
     def copy(self) -> "Completion":
         """Returns a copy that this row's further tokens do not change."""
@@ -182,6 +229,8 @@ class Completion:
         spans, calls = ([vars(item) for item in items] for items in (self.spans, self.calls))
         routes = {"routes": pack(np.array(self.routes))} if self.routes else {}
         files = media.stored(*(span.ids for span in self.spans), self.held or ())
+        if self.turn_rules.prompted:
+            plain |= dict(prompt=list(map(int, self.prompt)), turn_rules=self.turn_rules)
         return plain | routes | files | dict(spans=spans, calls=calls, finish=self.finish)
 
     @classmethod
@@ -191,11 +240,33 @@ class Completion:
         calls = [Call(**call) for call in stored["calls"]]
         finish = None if stored["finish"] is None else Finish(stored["finish"])
         routes = list(unpack(stored["routes"])) if "routes" in stored else []
-        return cls(
-            prompt,
-            **stored | dict(spans=spans, calls=calls, finish=finish, routes=routes),
-            shown=shown,
-        )
+        rules = TurnRules(*stored.get("turn_rules", ()))
+        read = dict(spans=spans, calls=calls, finish=finish, routes=routes, turn_rules=rules)
+        return cls(**{"prompt": prompt} | stored | read, shown=shown)
+
+
+def _unwrapped(outer: concurrent.futures.Future[Any]) -> concurrent.futures.Future[Reply]:
+    """Returns a future of the reply, even if `outer` only gives another future."""
+    final: concurrent.futures.Future[Reply] = concurrent.futures.Future()
+
+    def pass_on(done: concurrent.futures.Future[Any]) -> None:
+        if error := done.exception():
+            final.set_exception(error)
+        elif isinstance(result := done.result(), concurrent.futures.Future):
+            result.add_done_callback(pass_on)
+        else:
+            final.set_result(result)
+
+    outer.add_done_callback(pass_on)
+    return final
+
+
+def by_prompt(group: Sequence[Completion]) -> list[list[Completion]]:
+    """Returns a group's unfinished rows, apart where their responders gave them other prompts."""
+    parts: dict[tuple[int, ...], list[Completion]] = {}
+    for row in (row for row in group if row.finish is None):
+        parts.setdefault(tuple(row.prompt) if row.turn_rules.prompted else (), []).append(row)
+    return list(parts.values())
 
 
 def release(groups: Iterable[Sequence[Completion]]) -> None:

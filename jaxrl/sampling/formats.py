@@ -122,14 +122,15 @@ class TemplateCalls:
 
     stop_strings: tuple[str, ...] = ()
 
-    def __init__(self, tokenizer: Tokenizer, schemas: Sequence[Mapping[str, Any]]):
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        schemas: Sequence[Mapping[str, Any]],
+        variables: Mapping[str, Any] = {},
+    ):
         self._tokenizer = tokenizer
-        self._variables: Mapping[str, Any] = {"tools": list(schemas)}
+        self._variables: Mapping[str, Any] = {**variables, "tools": list(schemas)}
         self._dialect = tokenizer.template.dialect
-        self._parameters = {
-            function["name"]: function.get("parameters", {}).get("properties", {})
-            for function in map(function_of, schemas)
-        }
         self.reply_ids(["?"])
 
     def asked(self, prompt: Asked) -> Conversation:
@@ -146,8 +147,7 @@ class TemplateCalls:
         return own
 
     def requests(self, turn: str, opened: str = "") -> list[Request]:
-        found = self._dialect.read(opened + turn, self._parameters)
-        return [dataclasses.replace(call, offset=call.offset - len(opened)) for call in found]
+        return read_calls(self._tokenizer, self._variables["tools"], turn, opened)
 
     def reply_ids(
         self, outputs: Sequence[str], names: Sequence[str] = (), last: int | None = None
@@ -156,7 +156,8 @@ class TemplateCalls:
         outputs = list(map(tokenizer.quoted, outputs))
         if not dialect.call_end:
             replies = [{"role": "tool", "tool_call_id": CALL_ID, "content": x} for x in outputs]
-            return _after_stop(tokenizer, _encode_replies(tokenizer, replies, self._variables))
+            stopped = last is None or last in tokenizer.stop_ids
+            return message_ids(tokenizer, replies, self._variables, stopped)
         # These templates name the tool in its reply.
         pairs = itertools.zip_longest(names, outputs)
         named = [(tokenizer.quoted(name or "unknown"), output) for name, output in pairs]
@@ -208,19 +209,29 @@ class Dialogue:
         """Encodes an observation. `stopped` is whether the policy wrote its own end of turn."""
         if variables is None:
             return self._tokenizer.encode(observation, literal=True)
-        ids = _encode_replies(
-            self._tokenizer, [user(self._tokenizer.quoted(observation))], variables
-        )
-        return _after_stop(self._tokenizer, ids) if stopped else ids
+        said = user(self._tokenizer.quoted(observation))
+        return message_ids(self._tokenizer, [said], variables, stopped)
 
 
-def _encode_replies(
-    tokenizer: Tokenizer, replies: Messages, variables: Mapping[str, Any]
+def read_calls(
+    tokenizer: Tokenizer, schemas: Sequence[Mapping[str, Any]], turn: str, opened: str = ""
+) -> list[Request]:
+    """Parses a turn's calls of these functions, in the syntax of the model's template."""
+    parameters = {
+        function["name"]: (function.get("parameters") or {}).get("properties", {})
+        for function in map(function_of, schemas)
+    }
+    found = tokenizer.template.dialect.read(opened + turn, parameters)
+    return [dataclasses.replace(call, offset=call.offset - len(opened)) for call in found]
+
+
+def message_ids(
+    tokenizer: Tokenizer, replies: Messages, variables: Mapping[str, Any], stopped: bool = True
 ) -> list[int]:
     """Encodes replies as the template renders them between two turns of the assistant.
 
     They follow a stand-in conversation. The real one is never rendered again, so a template that
-    rewrites history cannot.
+    rewrites history cannot. `stopped` is whether the policy wrote its own end of turn.
     """
     chat = Conversation([user("?"), assistant(SAID), *replies], variables)
     _, found, text = tokenizer.template.prompt(chat).partition(SAID)
@@ -229,7 +240,8 @@ def _encode_replies(
             "The model's chat template takes only one turn. Use another, or give text prompts "
             "with --config.data.chat=false, and for tools --config.tools.format=code."
         )
-    return tokenizer.encode_piece(text)
+    ids = tokenizer.encode_piece(text)
+    return _after_stop(tokenizer, ids) if stopped else ids
 
 
 def _after_stop(tokenizer: Tokenizer, frame: list[int]) -> list[int]:

@@ -14,6 +14,8 @@ from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.problem import Problem
 from jaxrl.sampling.formats import TemplateCalls
 
+MOST_CHARACTERS_IN_A_TOKEN = 32
+
 
 def with_template(
     problem: Problem,

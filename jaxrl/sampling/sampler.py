@@ -23,7 +23,7 @@ from jaxrl.runtime import chips, hosts, transfer
 from jaxrl.runtime import mesh as meshes
 from jaxrl.runtime.compiling import Program
 from jaxrl.sampling import placement, remote
-from jaxrl.sampling.completion import Completion, Responder, release
+from jaxrl.sampling.completion import Completion, Responder, by_prompt, release
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.engine import Engine, Weights, cast, for_sampling, prepare_weights
 from jaxrl.sampling.prompts import tokenize
@@ -58,11 +58,12 @@ def to_episode(prompt: Prompt, group: int, row: Completion) -> Episode:
     assert row.finish is not None
     calls = row.calls if row.responder else None
     text = "".join(span.text for span in prompt.opening) + row.text
+    text = row.result if isinstance(row.result, str) else text
+    if row.turn_rules.prompted:
+        prompt = dataclasses.replace(prompt, ids=row.prompt)
     spans = [*prompt.opening, *row.spans]
-    routes = row.recorded()
-    return Episode(
-        prompt, group, spans, text, row.finish, calls=calls, fault=row.fault, routes=routes
-    )
+    ending: Any = dict(calls=calls, fault=row.fault, result=row.result, routes=row.recorded())
+    return Episode(prompt, group, spans, text, row.finish, **ending)
 
 
 def add_tool_stops(decoding: Decoding, tools: Any) -> Decoding:
@@ -231,13 +232,18 @@ class Sampler:
         ids = [np.concatenate([p.ids, *(s.ids for s in p.opening)]).astype(int) for p in prompts]
         sizes = [prompt.copies or group for prompt in prompts]
         groups = self.begin(ids, sizes, key)  # type: ignore[arg-type]
+        most = decoding.max_new_tokens
         for prompt, rows in zip(prompts, groups, strict=True):
             for row in rows:
-                row.limit = prompt.limit or limit
+                row.limit = min(prompt.limit or limit or most, most)
                 if tools:
                     tools.attach(row, prompt)
         # Waiting here keeps timing from deciding which first observations are prefilled.
-        self.settle(add_tool_stops(decoding, tools), groups)
+        try:
+            self.settle(add_tool_stops(decoding, tools), groups)
+        except BaseException:
+            release(groups)
+            raise
         return groups
 
     def generate(
@@ -340,8 +346,10 @@ class Sampler:
             if waiting := [row for row in rows if row.waiting]:
                 turns.collect_replies(waiting, block=False)
             size = len(groups[0]) if len(set(map(len, groups))) == 1 else _UNEVEN_GROUP
+            # Agents that each word their first call anew leave a group nothing to share.
+            size = 1 if sum(len(by_prompt(group)) for group in groups) > 2 * len(groups) else size
             polling = bool(decoding.stop_strings or rows[0].responder)
-            prompt = max(len(group[0].prompt) for group in groups)
+            prompt = max(len(row.prompt) for row in rows)
             shapes = self.decode_shapes(decoding, -(-len(rows) // size), size, prompt, polling)
             scheduler = Scheduler(
                 *(self.open_engine(weights, shapes), turns, shapes),

@@ -12,7 +12,7 @@ from jaxrl.models.layouts import Decode
 from jaxrl.models.towers.placing import Reader, tower_of
 from jaxrl.runtime import stopping
 from jaxrl.sampling import prefill_media, tables
-from jaxrl.sampling.completion import Completion
+from jaxrl.sampling.completion import Completion, by_prompt
 from jaxrl.sampling.decode import Drawn, Feed
 from jaxrl.sampling.engine import Engine
 from jaxrl.sampling.shapes import DecodeShapes
@@ -65,10 +65,11 @@ class Scheduler:
         self._engine, self._turns, self._shapes = engine, turns, shapes
         self._limits, self._most_paused = limits, most_paused
         self._version, self._latent = version, latent
-        unfinished = ([row for row in group if row.finish is None] for group in groups)
+        unfinished = (rows for group in groups for rows in by_prompt(group))
         size = shapes.group
         parts = [rows[at : at + size] for rows in unfinished for at in range(0, len(rows), size)]
         self._pinned = any(row.responder for rows in parts for row in rows)
+        self._prompted = any(row.turn_rules.prompted for rows in parts for row in rows)
         self.shards = [Slots(shapes, self._pinned) for _ in range(shards)]
         if self._pinned:
             self._unopened = [collections.deque(parts[n::shards]) for n in range(shards)]
@@ -117,7 +118,7 @@ class Scheduler:
     @property
     def _rewinds(self) -> bool:
         """Whether a recurrent state may have taken tokens that its row then does not keep."""
-        return bool(self._shapes.states and self._turns.decoding.stop_strings)
+        return bool(self._shapes.states and (self._turns.decoding.stop_strings or self._prompted))
 
     def _may_send_ahead(self) -> bool:
         """Returns whether the next dispatch can be prepared without the results of the last."""
@@ -165,7 +166,7 @@ class Scheduler:
         """Lets a row without a slot rest or wait for one, or frees its pages."""
         completion = row.completion
         if row.context != completion.context:
-            shard.clear(row)
+            shard.begin_context(row)
             row.context = completion.context
         if completion.waiting:
             shard.resting[row] = None

@@ -16,7 +16,10 @@ _FED_TOKENS = 8
 
 @dataclasses.dataclass(eq=False)
 class Prefix:
-    """All but the last token of a prompt. It is cached if it has pages. `rows` still need it."""
+    """All but the last token of a prompt. It is cached if it has pages. `rows` still need it.
+
+    `shorter` has, by their lengths, the starts of it that some of its rows have gone back to.
+    """
 
     ids: Sequence[int]
     rows: int
@@ -24,6 +27,7 @@ class Prefix:
     state: Held = dataclasses.field(default_factory=Held)
     routes: list[Any] = dataclasses.field(default_factory=list)
     shift: int = 0
+    shorter: dict[int, "Prefix"] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(eq=False)
@@ -145,6 +149,16 @@ class Slots:
         self.pages.release(row.pages)
         self.states.release(row.state)
         row.cached, row.seen, row.reads, row.shift = 0, 0, {}, 0
+
+    def begin_context(self, row: Row) -> None:
+        """Empties a row's cache, and moves it to a shorter prefix if its prompt has been cut."""
+        old, length = row.prefix, len(row.completion.prompt) - 1
+        if length == len(old.ids):
+            return self.clear(row)
+        self.retire(row)
+        new = old.shorter.setdefault(length, Prefix(old.ids[:length], 0, shorter=old.shorter))
+        row.prefix = row.group = new
+        new.rows += 1
 
     def retire(self, row: Row) -> None:
         self.clear(row)

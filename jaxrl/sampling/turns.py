@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from jax.sharding import Mesh
 
 from jaxrl import media
-from jaxrl.episode import Call, Finish, Source, Span
+from jaxrl.episode import Finish, Source, Span
+from jaxrl.models.template import common_prefix_length
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.runtime import hosts
 from jaxrl.sampling.completion import Completion, Reply
@@ -45,7 +46,8 @@ class Turns:
         row.logp += logp[: len(ids)]
         row.versions += [version] * len(ids)
         start = len(row.ids) - len(row.logp)
-        if count := self._stop_string_at(row.ids[start:], len(ids)):
+        stops = (*self.decoding.stop_strings, *row.turn_rules.stop_strings)
+        if count := self._stop_string_at(row.ids[start:], len(ids), stops):
             # Keeps the whole token that completes the string.
             del row.ids[start + count :], row.logp[count:], row.versions[count:]
         row.forget_routes()
@@ -80,14 +82,12 @@ class Turns:
         arrived, _ = concurrent.futures.wait(ours, seconds, "FIRST_COMPLETED")
         replies = [(ours[future], future.result()) for future in arrived]
         files = {at: media.stored(r.ids) for at, r in replies if hosts.is_multi_host()}
-        plain = [
-            (at, files.get(at, {}), r.ids, [*map(vars, r.calls)], r.finish, r.fault)
-            for at, r in replies
-        ]
+        plain = [(at, files.get(at, {}), reply.to_json()) for at, reply in replies]
         for part in hosts.all_gather(self.mesh, plain):
-            for place, sent, ids, calls, *rest in part:
-                waiting[place].shown += media.restore(sent) or [run.item for run in media.runs(ids)]
-                self._add_reply(waiting[place], Reply(ids, [Call(**c) for c in calls], *rest))
+            for place, sent, stored in part:
+                shown = media.restore(sent) or [run.item for run in media.runs(stored["ids"])]
+                waiting[place].shown += shown
+                self._add_reply(waiting[place], Reply.from_json(stored))
 
     def settle(self, rows: Sequence[Completion]) -> None:
         """Waits for every pending reply to these rows."""
@@ -98,14 +98,27 @@ class Turns:
     def _add_reply(self, row: Completion, reply: Reply) -> None:
         row.waiting, row.reply, row.fault = False, None, reply.fault
         row.calls += reply.calls
+        row.turn_rules, row.result = reply.rules or row.turn_rules, reply.result
         if reply.finish is not None:
             row.end(Finish(reply.finish))
+        elif reply.anew:
+            self._rewrite(row, list(reply.ids))
         elif not row.spans:
             row.opening = list(reply.ids)
             self._append(row, row.opening, 0)
         else:
             row.turn += 1
             self._append(row, self._make_room_for(row, list(reply.ids)), row.turn - 1)
+
+    def _rewrite(self, row: Completion, ids: list[int]) -> None:
+        """Begins a context of these ids. The prompt becomes what all of the contexts begin with."""
+        if not row.spans:
+            row.prompt = ids
+            return
+        if (shared := common_prefix_length(row.prompt, ids)) < len(row.prompt):
+            row.shorten_prompt(shared, self.tokenizer.decode_piece(row.prompt[shared:]))
+        row.turn += 1
+        row.begin_context(ids[shared:], self.tokenizer.decode_piece(ids[shared:]))
 
     def _append(self, row: Completion, ids: list[int], turn: int) -> None:
         if len(row.ids) + len(ids) >= self.budget(row):
@@ -128,9 +141,9 @@ class Turns:
         row.begin_context(row.recent(budget // 2 - len(row.opening) - len(reply)))
         return reply
 
-    def _stop_string_at(self, turn: list[int], new: int) -> int:
+    def _stop_string_at(self, turn: list[int], new: int, stops: Sequence[str]) -> int:
         """Returns the length of the turn's shortest prefix that holds a stop string, or 0."""
-        if not (stops := self.decoding.stop_strings):
+        if not stops:
             return 0
         # Only the end can hold a new one. A token has at least one byte.
         start = max(len(turn) - new - max(len(stop.encode()) for stop in stops) - 4, 0)

@@ -1,7 +1,6 @@
 """The tools of an MCP server, through the official SDK."""
 
 import asyncio
-import atexit
 import base64
 import contextlib
 import functools
@@ -15,6 +14,7 @@ from typing import Any
 from jaxrl import media
 from jaxrl.errors import JaxrlError, Unscorable
 from jaxrl.media.items import KINDS
+from jaxrl.runtime import services
 from jaxrl.runtime.credentials import expand_variables, redact_values, request_to
 from jaxrl.tools import background
 from jaxrl.tools.functions import FLOOD, Outcome, Tool
@@ -151,11 +151,11 @@ class _Server:
     def __init__(self, address: str):
         self._address = address
         self._connection: _Connection | None = None
-        atexit.register(self.close)
 
     def _connected(self) -> _Connection:
         if self._connection is None or self._connection.over.is_set():
             self._connection = _Connection(self._address)
+            services.close_with_run(self.close)
         return self._connection
 
     async def listed(self) -> list[Any]:

@@ -13,14 +13,13 @@ from jaxrl.models.transformer import Params
 from jaxrl.pieces import Notes
 from jaxrl.rewards import grading
 from jaxrl.rewards.manager import RewardManager
-from jaxrl.rollouts.actor import Actor, Player
+from jaxrl.rollouts.actor import Actor, Player, Responders
 from jaxrl.rollouts.pool import ProblemChecker
 from jaxrl.rollouts.sessions import EnvironmentRunner
 from jaxrl.runtime import hosts
 from jaxrl.runtime.monitors import say
 from jaxrl.sampling.decode import Decoding
 from jaxrl.sampling.sampler import Sampler
-from jaxrl.sampling.toolkit import Toolkit
 from jaxrl.training.state import TrainState
 from jaxrl.trees import Search
 
@@ -58,7 +57,7 @@ class Experiment:
     sampler: Sampler
     models: Models
     rewards: RewardManager
-    tools: Toolkit | EnvironmentRunner | None
+    tools: Responders | None
     train: Sequence[Prompt]
     heldout: Sequence[Prompt]
     probes: Mapping[str, Callable[..., Any]]

@@ -242,8 +242,8 @@ class PartialRollouts(Overlap):
             metrics = host.notes.metrics
             metrics["tools/restarts"] = metrics.get("tools/restarts", 0) + len(restarts)
             warn(
-                f"{len(restarts)} episodes of step {step} restart, because their environments "
-                "could not be restored."
+                f"{len(restarts)} episodes of step {step} restart, because their environments or "
+                "agents could not be restored."
             )
 
 

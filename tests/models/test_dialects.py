@@ -4,6 +4,7 @@ import json
 import re
 from types import SimpleNamespace
 
+import agent_programs
 import pytest
 import worlds
 from chats import chat_folder, converse, ids_and_mask, prompts_of, reading_actor
@@ -15,6 +16,7 @@ from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.rewards import grade, is_correct
 from jaxrl.rollouts.offline import solutions
 from jaxrl.sampling.toolkit import make_toolkit
+from jaxrl.tools.functions import function_tool
 
 _TOOLS = "{% if tools %}{{ tools | tojson }}{% endif %}"
 TEMPLATES = dict(
@@ -332,3 +334,23 @@ def test_a_multimodal_folder_has_its_stops_and_template_elsewhere(tmp_path):
         tokenizer = Tokenizer(folder)
         assert tokenizer.is_instruct and tokenizer.decode(tokenizer.stop_ids) == "<|close|><|end|>"
         (folder / file).unlink()
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_an_agent_gets_calls_and_answers_and_its_reply_continues_the_ids(name, tokenizers):
+    tokenizer, (calling, reply, answering) = tokenizers[name], EXCHANGES[name]
+
+    def agent(problem, *address):
+        ask, tools = agent_programs.asker(*address), [function_tool(double).schema]
+        messages = [agent_programs.user("?")]
+        said = ask(messages=messages, tools=tools).choices[0].message
+        (call,) = said.tool_calls
+        assert said.content is None and (name not in THINKERS or said.reasoning_content == "Hm")
+        result = str(double(**json.loads(call.function.arguments)))
+        messages += [said, {"role": "tool", "tool_call_id": call.id, "content": result}]
+        return ask(messages=messages, tools=tools).choices[0].message.content
+
+    script = [tokenizer.encode(calling), tokenizer.encode(answering)]
+    episode = agent_programs.converse(agent, script, tokenizer, problem=Problem("?", "42"))
+    assert tokenizer.decode(episode.ids) == calling + reply + answering, episode.fault
+    assert episode.text == "42" and grade("auto", [episode], tokenizer=tokenizer)[0].verdict.correct

@@ -83,6 +83,27 @@ class Sleepy:
         OPEN.discard(self)
 
 
+class Pile:
+    """Two sides take one or two of seven stones, and whoever takes the last wins."""
+
+    players = 2
+
+    def __init__(self, *, fails=False):
+        self.left, self.player, self.fails = 7, 0, fails
+
+    @staticmethod
+    def taken(action):
+        return 1 + sum(action.encode()) % 2
+
+    def reset(self):
+        return "7"
+
+    def step(self, action):
+        assert not (self.fails and self.player)
+        self.left, self.player = self.left - self.taken(action), 1 - self.player
+        return str(self.left), self.left <= 0, self.left <= 0
+
+
 def play(environment, actions, problem=None, models=None, tokenizer=None, budget=4000, **tools):
     """The episode in which the policy says these things, or with None, what the expert does."""
     tokenizer, problem = tokenizer or bytes_tokenizer(), problem or jaxrl.Problem(">")

@@ -126,7 +126,7 @@ def appealed(
         and verdict.reward <= 0
         and _fixed_uniform("appeal", episode) < share
     ]
-    reviews = verdicts_of(reviewer, [episodes[row] for row in heard], moment)
+    reviews = verdicts_of(reviewer, [episodes[row] for row in heard], moment._replace(main=False))
     review_of = dict(zip(heard, reviews, strict=True))
 
     def result(row: int, verdict: Verdict) -> Any:

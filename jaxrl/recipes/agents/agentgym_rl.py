@@ -12,12 +12,11 @@ from jaxrl.recipes.base import paper
 
 @paper(
     210,
-    status="text only",
-    needs=("tools",),
+    needs=("tools or an environment",),
     demo="products",
     demo_settings=demos.TOOLS | {"tools.turns": 3},
-    departs="Only its schedule, ScalingInter, is built, and not its environments. The demo runs "
-    "code.",
+    departs="Only its schedule, ScalingInter, is built, and none of its own environments. The demo "
+    "runs code, and `environment=miniwob` is a real browser.",
 )
 def agentgym_rl(config: Mapping[str, Any]) -> Settings:
     """Raises the limit on turns in three stages."""

@@ -17,7 +17,7 @@ from jaxrl.objectives.terms import Term, Tokens
 from jaxrl.pieces import piece
 from jaxrl.problem import text_of
 from jaxrl.recipes.base import PIECES
-from jaxrl.recipes.environments.shared import MENUS, NO_SCREEN, game_paper, stop
+from jaxrl.recipes.environments.shared import MENU_DEMO, MENUS, game_paper, stop
 from jaxrl.rollouts.actor import Actor
 from jaxrl.rollouts.groups import flat
 from jaxrl.rollouts.writing import write_lists
@@ -183,11 +183,10 @@ def digirl(config: Mapping[str, Any]) -> Settings:
     161,
     MENUS,
     "an environment",
-    status="text only",
     departs="A phase is ten steps. Failed tasks return unchanged, unless `rollout.method.writer` "
     "names a model. Tasks that seem too hard or too easy are played, and then take no loss. The "
     "loss is that of the authors' code, and `loss.policy.form=paper` gives the paper's. The critic "
-    "is a head on the policy, and the reward is the config's. " + NO_SCREEN,
+    "is a head on the policy, and the reward is the config's. " + MENU_DEMO,
 )
 def webrl(config: Mapping[str, Any]) -> Settings:
     """Regresses each good step's log-ratio, on tasks that failed and on replayed successes."""

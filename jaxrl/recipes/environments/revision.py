@@ -10,8 +10,8 @@ from jaxrl.episode import Episode, Finish, Verdict
 from jaxrl.problem import Problem
 from jaxrl.recipes.base import PIECES, around, paper
 from jaxrl.recipes.environments.shared import (
+    MENU_DEMO,
     MENUS,
-    NO_SCREEN,
     ROOMY,
     Make,
     Wrapper,
@@ -40,10 +40,10 @@ class Revised(Wrapper):
     requests: Sequence[str] = ("\nThere may be an error above. Check it, and answer again.\n",)
     again: str = "\nThat is not a valid action. Give one.\n"
     tries: int = 0
+    moves = property(Wrapper.inner_moves)
 
     def __post_init__(self) -> None:
         self._wrap(self.make(self.inner) if self.inner else None)
-        self.moves = getattr(self._inner and self._inner.made, "moves", ())
 
     def reset(self) -> str:
         self._left, self._tried = list(self.requests), 0
@@ -121,10 +121,9 @@ _RCI = ("\nFind the faults in that.\n", "\nNow write it again, without those fau
         requests=["f", "i"],
         again="r",
     ),
-    status="text only",
     evaluates=True,
     departs="No weights change. With no environment, the last revision is the answer. It never "
-    "stops early on the gold answer. " + NO_SCREEN,
+    "stops early on the gold answer. " + MENU_DEMO,
 )
 def rci(config: Mapping[str, Any]) -> Settings:
     """Has the model criticize and rewrite its plan, and asks again after invalid actions."""

@@ -1,6 +1,6 @@
 """A base for wrapper environments, and the helpers that the recipes on environments share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -23,12 +23,21 @@ class Wrapper:
         if inner:
             self.stop_strings = inner.stop_strings
             self.inline, self.outside = inner.inline, inner.outside
+            self.opens_prompt = inner.opens_prompt
+            if inner.players > 1:
+                raise JaxrlError(
+                    "This recipe wraps a game for one side. Give the environment an opponent in "
+                    "place of self-play."
+                )
 
     def _parse_action(self, action: str) -> tuple[str, str] | None:
         """Returns an action's kind and argument, by the inner `parse` or at its first space."""
         if self._inner and hasattr(self._inner.made, "parse"):
             return self._inner.made.parse(action)
         return action.strip().partition(" ")[::2] if action.strip() else None
+
+    def inner_moves(self) -> Sequence[str]:
+        return getattr(self._inner and self._inner.made, "moves", ())
 
     def close(self) -> None:
         if self._inner:
@@ -44,7 +53,7 @@ def make_inner(make: Make, inner: Any) -> Environment:
 
 stop = jax.lax.stop_gradient
 
-NO_SCREEN = "The demo is a tree of menus, as text."
+MENU_DEMO = "The demo is a tree of menus, and `environment=miniwob` is a real browser."
 
 
 def game_demo(

@@ -14,7 +14,7 @@ from jaxrl.recipes.base import paper
     demo="game",
     demo_settings=demos.phone(),
     departs="It imitates each step's successes once, and each of the three limits holds for a "
-    "third of the run. The demo works a phone, and has no browser.",
+    "third of the run. The demo works a phone, and `environment=miniwob` is a real browser.",
 )
 def tti(config: Mapping[str, Any]) -> Settings:
     """Imitates its own successful episodes, while the limit on turns grows."""

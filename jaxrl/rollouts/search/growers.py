@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
+from jaxrl.agents.runner import AgentRunner
 from jaxrl.episode import Episode, Finish, Prompt, Source, Span, Verdict
 from jaxrl.errors import JaxrlError
 from jaxrl.models.tokenizer import Tokenizer
@@ -239,6 +240,11 @@ def start_trees(
     kind: type[PolicyGrower] | None = None,
 ) -> Iterator[tuple[PolicyGrower, list[Tree]]]:
     """Yields a grower and new trees, as many at a time as fill the sampler's slots."""
+    if isinstance(actor.tools, AgentRunner):
+        raise JaxrlError(
+            "A tree branches within an episode, and rollout.agent can only play one from its "
+            "start. Use another method, or give the tools with --config.tools.functions."
+        )
     kind = kind or (
         ProofGrower if actor.search.checker() else TurnGrower if actor.tools else TextGrower
     )

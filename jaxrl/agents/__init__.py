@@ -1,0 +1,1 @@
+"""The user's own agent, which asks the policy through OpenAI's chat completions."""
