@@ -86,13 +86,16 @@ class TextArena:
         return Step("", rewards.get(seat, 0), True, info={"invalid": invalid} | other)
 
     def _begin(self, id: str, seed: int) -> int:
-        """Starts the game, and returns its number of players, which only a refusal tells."""
-        for seats in (1, 2):
+        """Starts the game, and returns its number of players, which is in no registry."""
+        refusal = "it has more"
+        for seats in (2, 1):
             try:
                 self._game.reset(num_players=seats, seed=seed)
-                return seats
+                # Some games ignore the number that they are given.
+                if (count := self._core.state.num_players) <= 2:
+                    return int(count)
             except (AssertionError, ValueError) as error:
-                refusal = error
+                refusal = str(error)
         raise JaxrlError(f"{id} starts with neither one player nor two: {refusal}")
 
     def _move(self, action: str) -> None:
@@ -106,7 +109,7 @@ class TextArena:
         names, lines = self._core.state.role_mapping, []
         for sender, text, kind in messages:
             if not (sender == seat and kind == self._kinds.PLAYER_ACTION):
-                lines.append(text if sender < 0 else f"{names.get(sender, sender)}: {text}")
+                lines.append(f"{names.get(sender, sender)}: {text}" if sender in (0, 1) else text)
         return "\n".join(lines)
 
     def _let_rival_play(self) -> None:

@@ -11,6 +11,7 @@ from helpers import SUPPORT, assert_same_run, command, kill_when, logged, tiny_c
 from worlds import Pile, heard, play
 
 import jaxrl
+from jaxrl.clients import Scripted
 from jaxrl.environments import make
 from jaxrl.episode import Finish
 from jaxrl.rollouts.actor import sample
@@ -59,15 +60,15 @@ def test_a_game_for_one_is_won_by_halving():
     assert not any("between 1 and 20" in text or "what?" in text for text in heard(episode))
 
 
-def first_free_cell(chat):
-    return re.findall(r"\[\d\]", chat[-1]["content"].rpartition("Available Moves")[2])[0]
+def first_free_cell(text):
+    return re.findall(r"\[\d\]", text.rpartition("Available Moves")[2])[0]
 
 
 @pytest.mark.parametrize(
     ("seed", "moves", "reward"), [(0, "436", -1), (0, "426", 1), (1, "48", -1)]
 )
 def test_an_opponent_takes_the_other_side_in_an_evaluation(seed, moves, reward):
-    models, settings = {"rival": first_free_cell}, dict(opponent="rival")
+    models, settings = {"rival": Scripted(first_free_cell)}, dict(opponent="rival")
     assert game("TicTacToe-v0", seed, models, **settings).players == 2
     ours = game("TicTacToe-v0", seed, models, evaluating=True, **settings)
     assert ours.players == 1 and f"You are Player {seed}" in ours.reset()
