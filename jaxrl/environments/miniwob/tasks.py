@@ -18,7 +18,9 @@ from jaxrl.thoughts import after_thoughts
 from jaxrl.tools import background
 from jaxrl.tools.stopwatch import queueing
 
-INSTRUCTION = "Do the task on this page. Answer with one action: click N, type N TEXT or press KEY. "
+INSTRUCTION = (
+    "Do the task on this page. Answer with one action: click N, type N TEXT or press KEY. "
+)
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 _KEYS = "Enter|Tab|Backspace|Delete|Escape|Space|Arrow(?:Up|Down|Left|Right)"
 _ACTION = re.compile(
