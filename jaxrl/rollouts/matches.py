@@ -50,7 +50,7 @@ class Match:
         game, (first, second) = rows[0].number // 2, (seat.reply for seat in self._seats)
         for row, seat in zip(rows, self._seats, strict=True):
             row.responder, row.number, row.close = seat, game, self._close
-            row.turn_rules = world.rules_for(self._session)
+            row.turn_rules = world.rules_for(self._session)._replace(paired=True)
         rows[1].expect(lambda: second)
         rows[0].expect(functools.partial(self._open, first))
 

@@ -137,11 +137,11 @@ class Session:
             return reply
         ids = [*map(int, self._prompt.ids), *reply.ids]
         if len(ids) + self._budget > world.positions:
-            fault = (
+            said = (
                 f"a prompt and first observation of {len(ids):,} tokens leave no room for "
                 f"rollout.max_new_tokens in the model's context of {world.positions:,}"
             )
-            return Reply(finish=Finish.ERROR, fault=fault)
+            return Reply(finish=Finish.ERROR, fault=said)
         return Reply(ids, anew=True)
 
     def respond(self, completion: Completion) -> Callable[[], Reply]:

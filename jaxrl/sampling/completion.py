@@ -27,6 +27,7 @@ class TurnRules(NamedTuple):
         instant: Whether the responder's work is so quick that a thread would only slow it.
         stop_strings: End this row's turn, beside those of all rows.
         prompted: Whether the responder writes the row's prompt.
+        paired: Whether its replies wait for another row's turns.
     """
 
     turn_tokens: int = 0
@@ -35,6 +36,7 @@ class TurnRules(NamedTuple):
     instant: bool = False
     stop_strings: Sequence[str] = ()
     prompted: bool = False
+    paired: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -70,6 +70,7 @@ class Scheduler:
         parts = [rows[at : at + size] for rows in unfinished for at in range(0, len(rows), size)]
         self._pinned = any(row.responder for rows in parts for row in rows)
         self._prompted = any(row.turn_rules.prompted for rows in parts for row in rows)
+        self._paired = any(row.turn_rules.paired for rows in parts for row in rows)
         self.shards = [Slots(shapes, self._pinned) for _ in range(shards)]
         if self._pinned:
             self._unopened = [collections.deque(parts[n::shards]) for n in range(shards)]
@@ -137,7 +138,12 @@ class Scheduler:
         return self._shapes.tail_slots if tail else self._shapes.slots
 
     def _may_open(self, shard: int) -> bool:
-        return bool(self._unopened[shard]) and len(self.shards[shard].resting) < self._most_paused
+        few = len(self.shards[shard].resting) < self._most_paused
+        return bool(self._unopened[shard]) and (few or self._may_be_stuck(self.shards[shard]))
+
+    def _may_be_stuck(self, shard: Slots) -> bool:
+        """Whether all of its rows might be waiting for partners that have not begun."""
+        return self._paired and not shard.load
 
     def _assign_slots(self) -> None:
         """Gives slots and pages to the rows that have begun, and then begins more prompts."""
@@ -148,7 +154,10 @@ class Scheduler:
         while open_to := [
             n
             for n, shard in enumerate(self.shards)
-            if self._may_open(n) and shard.has_room_for(len(self._unopened[n][0][0].prompt))
+            if self._may_open(n)
+            and (
+                self._may_be_stuck(shard) or shard.has_room_for(len(self._unopened[n][0][0].prompt))
+            )
         ]:
             index = min(open_to, key=lambda n: self.shards[n].load)
             self._open(self.shards[index], self._unopened[index].popleft())

@@ -125,11 +125,12 @@ def test_both_sides_of_each_game_are_trained_each_against_its_own_baseline():
         (dict(name=Pile, fails=True), dict(most_faults=1.0), Finish.ERROR),
         (Pile, dict(rollout__max_new_tokens=4), Finish.UNFINISHED),
         (Pile, dict(tools__turns=1, sampler__slots=3, sampler__paused=1), Finish.UNFINISHED),
+        (Pile, dict(sampler__slots=1, sampler__paused=1), Finish.STOPPED),
         (Pile, dict(overlap__staleness=1), Finish.STOPPED),
     ],
 )
 def test_neither_side_is_left_waiting(environment, settings, finish, tmp_path):
-    jaxrl.train(self_play(environment, **settings), tmp_path)
+    jaxrl.train(self_play(environment, log__samples=32, **settings), tmp_path)
     assert f'"finish": "{finish.name.lower()}"' in (tmp_path / "samples.jsonl").read_text()
 
 
