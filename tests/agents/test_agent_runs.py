@@ -106,7 +106,7 @@ def test_a_bad_setting_is_refused_by_name(settings, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["dapo", "ppo", "dump", "tti", "turn_credit", "rloo,areal"])
+@pytest.mark.parametrize("recipe", ["dapo", "ppo", "dump", "tti", "turn_credit", "rloo,asyncflow"])
 def test_other_methods_apply(recipe):
     lines = jaxrl.train(agent_config(programs.chatting, recipe, steps=3, tools__turns=3)).metrics
     assert len(lines) == 4 and not any(line["unscored"] for line in lines[1:])

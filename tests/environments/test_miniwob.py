@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import TINY, assert_same_run, kill_when, logged, tiny_config
+from helpers import SUPPORT, TINY, assert_same_run, kill_when, logged
 from worlds import play
 
 import jaxrl
@@ -134,26 +134,14 @@ def test_the_oracle_of_qweb_does_less_and_less_and_nothing_in_an_evaluation(task
     assert filled(progress=0.8) == filled(progress=0.0, evaluating=True) == 0
 
 
-def browsing(recipe=(), **settings):
-    config = tiny_config(
-        environment=dict(name="miniwob", id="login-user"),
-        task=dict(name="seeds", train=16, heldout=2),
-        reward="auto",
-        steps=3,
-        rollout=dict(prompts=2, group=2, max_new_tokens=640),
-        tools=dict(turns=3, turn_tokens=4, call_seconds=60),
-        **settings,
-    )
-    return jaxrl.load_config(config, recipe)
-
-
 @needs_browser
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["tti", "webrl", "qweb", "agentgym_rl", "rci"])
 def test_the_browser_papers_run_and_the_browser_ends_with_the_run(recipe):
     seen = set()
     note = lambda metrics: seen.update(browsers_under(os.getpid()))  # noqa: E731
-    lines = jaxrl.train(browsing(recipe), callbacks=[note]).metrics[1:]
+    config = jaxrl.load_config(SUPPORT / "browser_config.py", recipe)
+    lines = jaxrl.train(config, callbacks=[note]).metrics[1:]
     assert len(lines) == 3 and not any(line["unscored"] for line in lines)
     turns = [2, 3, 4] if recipe in ("tti", "agentgym_rl") else [4] * 3
     assert [line["tools/turns"] for line in lines] == turns
