@@ -162,16 +162,23 @@ def test_the_manuals_agents_train_smollm(name, tmp_path):
         seen.extend(episodes := actor.sample(prompts, key))
         return episodes
 
-    rows = [dict(prompt=f"What is {n} + 3? Use your tool.", answer=str(n + 3)) for n in (2, 4, 6)]
+    # A model of this size calls a tool only after examples.
+    call = '<tool_call>\n{{"name": "add", "arguments": {{"a": {}, "b": {}}}}}\n</tool_call>'.format
+    shots = "".join(f"Q: What is {a} + {b}?\n{call(a, b)}\n\n" for a, b in [(1, 5), (7, 2), (4, 4)])
+    rows = [dict(prompt=f"{shots}Q: What is {n} + 3?", answer=str(n + 3)) for n in (2, 4, 6)]
     config = jaxrl.default_config()
     config.model.update(path=SMOLLM, dtype="float32")
     config.data.path = str(write_lines(tmp_path / "sums.jsonl", rows))
-    config.rollout.update(agent=f"{tmp_path}/{name}.py:run", method=recorded, prompts=2, group=8)
+    config.rollout.update(agent=f"{tmp_path}/{name}.py:run", prompts=2, group=8)
+    config.rollout.method = recorded
     config.rewards = dict(brief=dict(name=lambda completion: -len(completion) / 100))
     config.tools.turn_tokens, config.steps, config.eval.generate = 40, 1, False
     line = jaxrl.train(config).metrics[-1]
-    assert line["sampler_gap"] < 1e-3 and line["gradient_norm"] > 0 and not line["unscored"]
-    assert any(len(episode.actions) > 1 for episode in seen), "no episode went on after a turn"
+    assert line["sampler_gap"] < 1e-3 and line["gradient_norm"] > 0
+    # The SDK raises at a call of a tool that it does not have.
+    assert line["unscored"] == sum("ModelBehaviorError" in episode.fault for episode in seen) < 8
+    heard = [(e.prompt.problem.answer, s.text) for e in seen for s in e.spans if not s.logp]
+    assert any((answer if name == "sdk_agent" else "only the") in text for answer, text in heard)
 
     batch = jaxrl.collate(seen)
     np.testing.assert_array_equal(batch.weights["default"] > 0, batch.source == Source.POLICY)
