@@ -13,9 +13,9 @@ def get_config() -> ConfigDict:
     config.tools.update(turns=0, turn_tokens=5)
     config.rollout.update(prompts=6, group=8, max_new_tokens=8)
     # Clicks on buttons at random teach the form of an action, and not which button is right.
-    warm_start = jaxrl.supervised_stage(steps=8, prompts=4, learning_rate=1e-4, max_new_tokens=8)
+    warm_start = jaxrl.supervised_stage(steps=20, prompts=4, learning_rate=1e-4, max_new_tokens=8)
     warm_start.rollout.method = dict(name="played", mistakes=1.0)
     config.stages = [warm_start]
     config.optimizer.learning_rate = 2e-5
-    config.steps = config.eval.every = 30
+    config.steps = config.eval.every = 50
     return config
