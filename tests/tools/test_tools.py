@@ -53,8 +53,8 @@ def toolkit(tokenizer, **settings):
 
 def say(session, tokenizer, text):
     ids = tokenizer.encode(text)
-    turns = Turns(tokenizer, Decoding(10**6, stop_ids=(ids[-1],)), None)
-    turns.extend(session, [*ids, ids[-1]], [0.0] * (len(ids) + 1), 0)
+    turns = Turns(tokenizer, Decoding(10**6, stop_ids=tokenizer.stop_ids), None)
+    turns.extend(session, [*ids, tokenizer.stop_ids[0]], [0.0] * (len(ids) + 1), 0)
     if session.finish is not None:
         return session.finish
     turns.collect_replies([session], block=True)
