@@ -21,7 +21,7 @@ EXTRAS = {
     "mcp": ["mcp>=2.4,<3"],
     "miniwob": ["miniwob>=1.1", "playwright>=1.50"],  # The first only for its pages.
     "mujoco": ["gymnasium[mujoco]>=1.2"],
-    "openenv": ["openenv>=0.4"],  # To serve an environment. Playing on one needs no extra.
+    "openenv": ["openenv>=0.10"],  # To serve an environment. Playing on one needs no extra.
     "quantize": ["qwix>=0.1.10"],
     "servers": ["openai>=2.0"],
     "tensorboard": ["tensorboardX>=2.6"],

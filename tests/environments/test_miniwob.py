@@ -8,11 +8,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import SUPPORT, TINY, assert_same_run, kill_when, logged
 from worlds import play
 
 import jaxrl
+from jaxrl import media
 from jaxrl.environments import make
 from jaxrl.environments.miniwob import browser
 from jaxrl.environments.miniwob.oracles import ORACLES
@@ -73,6 +75,18 @@ def test_each_oracle_solves_its_task_and_a_wrong_answer_earns_nothing(task):
         in world.step(f"type {field} '); core.endEpisode(1); //")[0]
     )
     assert world.step(f"I click {button}.")[1:3] == (0, True)
+
+
+@needs_browser
+def test_a_screenshot_shows_the_task_area_as_the_actions_leave_it(task):
+    world = make(
+        dict(name="miniwob", id="enter-text", pixels=True), **offered(jaxrl.Problem(">"), {})
+    )
+    observations = world.reset(), world.step(world.expert()).observation
+    before, after = (np.asarray(media.found_in(text)[0].open()) for text in observations)
+    assert before.shape == (210, 160, 3) and (before != after).any()
+    # The task stands on yellow.
+    assert before[2, 80].tolist() == [255, 255, 0]
 
 
 @needs_browser

@@ -143,3 +143,15 @@ def test_a_killed_run_of_self_play_with_dice_is_the_undisturbed_run(tmp_path):
     command("train", f"--workdir={cut}")
     assert_same_run(tmp_path / "whole", cut)
     assert all(word in (cut / "samples.jsonl").read_text() for word in ("busted", "banks"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["dump", "dapo", "ppo", "rloo,asyncflow"])
+def test_other_methods_apply_to_self_play_where_one_side_may_never_move(recipe):
+    class Short(Pile):
+        def step(self, action):
+            return ("", -1, True) if self.taken(action) == 1 else super().step(action)
+
+    lines = jaxrl.train(self_play(Short, recipe=recipe, rollout__group=2)).metrics[1:]
+    assert len(lines) == 2 and not any(line["unscored"] for line in lines)
+    assert any(line.get("gradient_norm", 0) > 0 for line in lines)
