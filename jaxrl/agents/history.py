@@ -86,7 +86,7 @@ class History:
         return message
 
     def _variables_of(self, request: ChatRequest) -> dict[str, Any]:
-        variables = {**self._variables, **request.chat_template_kwargs, "tools": request.tools}
+        variables = {**self._variables, **request.chat_template_kwargs}
         if request.reasoning_effort:
             if not self._tokenizer.template.mentions("reasoning_effort"):
                 said = "This model's chat template has no reasoning_effort. Leave it out."

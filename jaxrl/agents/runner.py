@@ -8,9 +8,8 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from jaxrl.agents.endpoint import Endpoint
 from jaxrl.agents.history import Context, History
 from jaxrl.agents.process import Agent, AgentProcess, Ending
 from jaxrl.agents.protocol import RUN_DECIDES, Answer, ApiError, ChatRequest
@@ -23,6 +22,9 @@ from jaxrl.problem import Problem
 from jaxrl.sampling.completion import Completion, Reply, TurnRules
 from jaxrl.sampling.prompts import MOST_CHARACTERS_IN_A_TOKEN
 from jaxrl.sampling.turn_limits import TurnLimits
+
+if TYPE_CHECKING:
+    from jaxrl.agents.endpoint import Endpoint
 
 _TOO_LONG = "context_length_exceeded"
 
@@ -53,7 +55,7 @@ class AgentRunner(TurnLimits):
     positions: int
     longest_prompt: int
     note: Callable[[str], None]
-    endpoint: Endpoint = dataclasses.field(default_factory=Endpoint)
+    endpoint: "Endpoint"
 
     def attach(self, row: Completion, prompt: Prompt) -> None:
         """Gives a row an agent of its own. A new row then waits for that agent's first call."""

@@ -82,12 +82,15 @@ def build_tools(
 
 
 def build_agent(config: ConfigDict, folder: ModelFolder) -> AgentRunner:
+    from jaxrl.agents.endpoint import Endpoint  # Its server library is slow to import.
+
     return AgentRunner(
         check_agent(pieces.resolve(config.rollout.agent, {}, "rollout.agent")),
         AgentFormat(folder.tokenizer),
         folder.architecture.max_positions,
         config.data.max_prompt_tokens,
         functools.cache(warn),
+        Endpoint(),
         **turn_limits(folder.tokenizer, plain(config.tools), characters=0),
     )
 

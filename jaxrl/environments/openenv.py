@@ -8,8 +8,6 @@ import urllib.parse
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import aiohttp
-
 from jaxrl.environments.base import Step
 from jaxrl.errors import JaxrlError, unknown
 from jaxrl.runtime import services
@@ -58,6 +56,8 @@ class OpenEnv:
         self._open = contextlib.AsyncExitStack()
 
     async def reset(self, seed: int) -> str:
+        import aiohttp
+
         address, headers = _address(self._url, "ws")
         try:
             http = await self._open.enter_async_context(aiohttp.ClientSession(headers=headers))
@@ -98,6 +98,8 @@ class OpenEnv:
         return {name: number(found[-1])} if (found := re.findall(pattern, turn)) else None
 
     async def _send(self, kind: str, data: Mapping[str, Any]) -> Any:
+        import aiohttp
+
         # A server that is full says so and hangs up, perhaps before this is sent.
         with contextlib.suppress(ConnectionError):
             await self._socket.send_json({"type": kind, "data": data})
@@ -142,6 +144,8 @@ def _cause(error: Exception) -> str:
 @functools.cache
 def _schemas(url: str) -> Any:
     """Returns the JSON schemas of the server's actions and observations."""
+    import aiohttp
+
     address, headers = _address(url, "schema")
 
     async def fetch() -> Any:

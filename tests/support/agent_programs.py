@@ -8,6 +8,7 @@ from grading import bytes_tokenizer
 from helpers import tiny_config
 
 import jaxrl
+from jaxrl.agents.endpoint import Endpoint
 from jaxrl.agents.runner import AgentFormat, AgentRunner
 from jaxrl.config.schema import plain, resolve
 from jaxrl.episode import Prompt
@@ -77,7 +78,9 @@ def converse(agent, script, tokenizer=None, budget=400, positions=2000, problem=
     """The episode in which the policy answers the agent's calls with these texts or ids."""
     tokenizer, notes = tokenizer or bytes_tokenizer(), []
     limits = turn_limits(tokenizer, plain(resolve(tiny_config(tools=tools)).tools), 0)
-    runner = AgentRunner(agent, AgentFormat(tokenizer), positions, 0, notes.append, **limits)
+    runner = AgentRunner(
+        agent, AgentFormat(tokenizer), positions, 0, notes.append, Endpoint(), **limits
+    )
     prompt = Prompt(problem or jaxrl.Problem("What is 2 + 3?"), [0], 0)
     turns = Turns(tokenizer, Decoding(budget, stop_ids=tokenizer.stop_ids), None)
     row, script = Completion(prompt.ids, [1, 0], limit=budget), iter(script)
